@@ -36,6 +36,8 @@ export class ByteTable {
   /** The slots that will take over, which hold the ids below `#movedBelow`. Searches never use them. */
   #larger: Int32Array<ArrayBuffer> | undefined = undefined;
   #movedBelow = 0;
+  /** Keys come in runs, and comparing one costs less than hashing it. */
+  #lastInterned = 0;
   #touchedBelow = 0;
   /** By size in grains, the first of a chain. A free id keeps its place in the arena. */
   readonly #freeIds = new Map<number, number>();
@@ -112,9 +114,11 @@ export class ByteTable {
 
   intern(bytes: Buffer, start: number, end: number): number {
     const source = wordsFor(bytes);
+    if (this.#lastInterned !== 0 && this.#is(this.#lastInterned, source, start, end))
+      return this.#lastInterned;
     const hash = this.#hash(source, start, end);
     const slot = this.#slotOf(hash, source, start, end);
-    return this.#idAt(slot) || this.#insert(slot, hash, bytes, start, end);
+    return (this.#lastInterned = this.#idAt(slot) || this.#insert(slot, hash, bytes, start, end));
   }
 
   release(id: number): void {
@@ -278,14 +282,7 @@ class Arena {
   }
 
   write(place: number, bytes: Buffer, start: number, end: number): void {
-    copyBytes(
-      bytes,
-      start,
-      end,
-      this.chunkOf(place),
-      this.#words[place >>> CHUNK_GRAINS_LOG]!,
-      this.startOf(place),
-    );
+    copyBytes(bytes, start, end, this.chunkOf(place), this.startOf(place));
   }
 
   holds(place: number, source: DataView, start: number, end: number): boolean {

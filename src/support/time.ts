@@ -1,4 +1,5 @@
 // Times are nanoseconds since 1970. They need 61 bits, so they are bigints.
+import { putBytes, putDigits, unshared } from "./bytes.js";
 
 const NANOSECONDS_PER_MS = 1_000_000n;
 export const NANOSECONDS_PER_SECOND = 1_000_000_000n;
@@ -21,9 +22,39 @@ const RFC_3339 = /^(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:[.,](\d+))?(?:Z|([+-])([01
 export function formatTime(time: bigint): string {
   const nanoseconds = writable(time);
   const fraction = ((nanoseconds % NANOSECONDS_PER_SECOND) + NANOSECONDS_PER_SECOND) % NANOSECONDS_PER_SECOND;
-  const whole = new Date(Number((nanoseconds - fraction) / NANOSECONDS_PER_MS)).toISOString().slice(0, -5);
-  if (fraction === 0n) return `${whole}Z`;
-  return `${whole}.${fraction.toString().padStart(9, "0").replace(/0+$/, "")}Z`;
+  const seconds = Number((nanoseconds - fraction) / NANOSECONDS_PER_SECOND);
+  return SCRATCH.toString("latin1", 0, putStamp(SCRATCH, 0, seconds, Number(fraction)));
+}
+
+const SCRATCH = Buffer.alloc(32);
+const SECONDS_PER_DAY = 86_400;
+const [COLON, POINT, ZERO, ZULU] = [0x3a, 0x2e, 0x30, 0x5a];
+/** By days since 1970, up to the `T`. Printing a `Date` for each direct get took a quarter of its time. */
+const dates = new Map<number, Buffer>();
+const DATES_MAX = 4096;
+
+/** As `formatTime`, into up to 30 bytes of a buffer. Gives the offset after them. */
+export function putStamp(target: Buffer, start: number, seconds: number, nanoseconds: number): number {
+  const day = Math.floor(seconds / SECONDS_PER_DAY);
+  let date = dates.get(day);
+  if (date === undefined) {
+    if (dates.size === DATES_MAX) dates.clear();
+    date = unshared(Buffer.from(new Date(day * SECONDS_PER_DAY * 1000).toISOString().slice(0, 11)));
+    dates.set(day, date);
+  }
+  const second = seconds - day * SECONDS_PER_DAY;
+  let at = putDigits(target, putBytes(target, start, date), Math.floor(second / 3600), 2);
+  target[at] = COLON;
+  at = putDigits(target, at + 1, Math.floor(second / 60) % 60, 2);
+  target[at] = COLON;
+  at = putDigits(target, at + 1, second % 60, 2);
+  if (nanoseconds > 0) {
+    target[at] = POINT;
+    at = putDigits(target, at + 1, nanoseconds, 9);
+    while (target[at - 1] === ZERO) at--;
+  }
+  target[at] = ZULU;
+  return at + 1;
 }
 
 /** Undefined unless the text is an RFC 3339 time. Digits finer than a nanosecond are dropped. */

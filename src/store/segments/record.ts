@@ -1,8 +1,9 @@
 // A message as it lies in a log entry:   subject length (2), header length (2), payload length (4), then all three.
 // A block puts a stamp before each:      sequence (8), seconds (4), nanoseconds (4).
-import { type ByteReader, ByteWriter, UTF8_BYTES_PER_UNIT_MAX, wordsFor } from "../../support/bytes.js";
+import { type ByteReader, ByteWriter, UTF8_BYTES_PER_UNIT_MAX } from "../../support/bytes.js";
 import type { Content } from "../../support/headers.js";
 import type { Range } from "../../support/ranges.js";
+import { spellsAscii } from "../../support/text-cache.js";
 import type { StoredMessage } from "./stored-message.js";
 
 export const LENGTHS_BYTES = 8;
@@ -49,17 +50,16 @@ export class Row {
   /** Reads a message that has no stamp. */
   readMessage(bytes: Buffer, at: number): void {
     this.bytes = bytes;
-    const words = wordsFor(bytes);
-    this.subjectBytes = words.getUint16(at, true);
-    this.headerBytes = words.getUint16(at + 2, true);
-    this.payloadBytes = words.getUint32(at + 4, true);
+    this.subjectBytes = uint16At(bytes, at);
+    this.headerBytes = uint16At(bytes, at + 2);
+    this.payloadBytes = uint32At(bytes, at + 4);
     this.subjectStart = at + LENGTHS_BYTES;
   }
 
   readRecord(bytes: Buffer, at: number): void {
     this.sequence = bytes.readDoubleLE(at);
-    this.seconds = bytes.readUInt32LE(at + 8);
-    this.nanoseconds = bytes.readUInt32LE(at + 12);
+    this.seconds = uint32At(bytes, at + 8);
+    this.nanoseconds = uint32At(bytes, at + 12);
     this.readMessage(bytes, at + STAMP_BYTES);
   }
 
@@ -71,9 +71,27 @@ export class Row {
 
   toMessage(): StoredMessage {
     const { sequence, seconds, nanoseconds, bytes, subjectEnd: start, end, headerBytes } = this;
-    const subject = bytes.toString("utf8", this.subjectStart, start);
-    return { sequence, seconds, nanoseconds, subject, bytes, start, end, headerBytes };
+    if (!spellsAscii(bytes, this.subjectStart, start, lastSubject)) lastSubject = subjectOf(this);
+    return { sequence, seconds, nanoseconds, subject: lastSubject, bytes, start, end, headerBytes };
   }
+}
+
+/** Neighbours often share their subject. */
+let lastSubject = "";
+
+// Unlike a buffer's own methods these check no argument, and unlike a `DataView` they need nothing made for each buffer.
+
+function uint16At(bytes: Buffer, at: number): number {
+  return bytes[at]! | (bytes[at + 1]! << 8);
+}
+
+function uint32At(bytes: Buffer, at: number): number {
+  return (uint16At(bytes, at) | (uint16At(bytes, at + 2) << 16)) >>> 0;
+}
+
+function putUint16(bytes: Buffer, at: number, value: number): void {
+  bytes[at] = value;
+  bytes[at + 1] = value >>> 8;
 }
 
 export function isStorableSubject(subject: string): boolean {
@@ -87,10 +105,20 @@ export function writeMessage(writer: ByteWriter, message: Content): void {
   const { subject, bytes, start, end, headerBytes } = message;
   const at = writer.skip(LENGTHS_BYTES);
   const subjectBytes = writer.utf8(subject).length - at - LENGTHS_BYTES;
-  const { words } = writer.raw(bytes, start, end);
-  words.setUint16(at, subjectBytes, true);
-  words.setUint16(at + 2, headerBytes, true);
-  words.setUint32(at + 4, end - start - headerBytes, true);
+  putLengths(writer.raw(bytes, start, end).buffer, at, subjectBytes, headerBytes, end - start - headerBytes);
+}
+
+export function putLengths(
+  target: Buffer,
+  at: number,
+  subjectBytes: number,
+  headerBytes: number,
+  payloadBytes: number,
+): void {
+  putUint16(target, at, subjectBytes);
+  putUint16(target, at + 2, headerBytes);
+  putUint16(target, at + 4, payloadBytes);
+  putUint16(target, at + 6, payloadBytes >>> 16);
 }
 
 function writeStamp(writer: ByteWriter, stamp: Pick<Row, "sequence" | "seconds" | "nanoseconds">): void {
@@ -112,6 +140,11 @@ export function readRow(reader: ByteReader, row = new Row()): Row {
   row.readMessage(reader.buffer, reader.at);
   reader.skip(row.end - reader.at);
   return row;
+}
+
+/** Where a message that has no stamp ends. */
+export function messageEnd(bytes: Buffer, at: number): number {
+  return at + LENGTHS_BYTES + uint16At(bytes, at) + uint16At(bytes, at + 2) + uint32At(bytes, at + 4);
 }
 
 /** Visits each record of a block in turn. */

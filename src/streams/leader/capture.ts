@@ -4,6 +4,7 @@ import { type Endpoint, type Message, messageOf, type Subscription } from "../..
 import type { Router } from "../../routing/router.js";
 import { withoutRequestInfo } from "../../routing/sharing/requests.js";
 import { withoutStatus } from "../../routing/status-line.js";
+import { DECIMAL_DIGITS_MAX, putDecimal } from "../../support/bytes.js";
 import { copyOf, headerOf } from "../../support/headers.js";
 import { errorView, Refusal } from "../../support/refusal.js";
 import type { DeliveryContext } from "../delivery/context.js";
@@ -23,10 +24,8 @@ import type { Stream } from "./stream.js";
 /** A hold also delays the publisher's acks and PONGs, so past this the stream is left to refuse instead. */
 const HOLD_MS_MAX = 1000;
 
-const SEQUENCE_DIGITS_MAX = 16;
 /** The space is as nats-server writes it. */
 const DUPLICATE_ENDING = ',"duplicate": true}';
-const DIGIT_ZERO = 0x30;
 const CLOSING_BRACE = 0x7d;
 
 export class Capture {
@@ -67,7 +66,7 @@ export class Capture {
     const domainField = domain === undefined ? "" : `"domain":${JSON.stringify(domain)},`;
     const opening = `{"stream":${JSON.stringify(stream.config.name)},${domainField}"seq":`;
     this.#sequenceOffset = Buffer.byteLength(opening);
-    const bytes = Buffer.alloc(this.#sequenceOffset + SEQUENCE_DIGITS_MAX + DUPLICATE_ENDING.length);
+    const bytes = Buffer.alloc(this.#sequenceOffset + DECIMAL_DIGITS_MAX + DUPLICATE_ENDING.length);
     bytes.write(opening);
     this.#ack = messageOf("", bytes);
     this.configure();
@@ -93,7 +92,7 @@ export class Capture {
   confirm(reply: string, sequence: number, duplicate: boolean): void {
     if (reply === "" || this.#stream.config.no_ack) return;
     const ack = this.#ack;
-    let end = writeDecimal(ack.bytes, this.#sequenceOffset, sequence);
+    let end = putDecimal(ack.bytes, this.#sequenceOffset, sequence);
     if (duplicate) end += ack.bytes.write(DUPLICATE_ENDING, end, "latin1");
     else ack.bytes[end++] = CLOSING_BRACE;
     ack.subject = reply;
@@ -214,16 +213,4 @@ class PublisherHolds {
       this.release();
     });
   }
-}
-
-/** Gives the offset after the last digit. */
-function writeDecimal(bytes: Buffer, offset: number, value: number): number {
-  let end = offset + 1;
-  for (let power = 10; power <= value; power *= 10) end++;
-  for (let index = end - 1, rest = value; index >= offset; index--) {
-    const tens = Math.floor(rest / 10);
-    bytes[index] = DIGIT_ZERO + (rest - tens * 10);
-    rest = tens;
-  }
-  return end;
 }

@@ -1,6 +1,7 @@
 // The life of a delivery in the machine: it is granted, and then handed back, acknowledged, or due again.
 import type { Row } from "../../../store/segments/record.js";
 import { assert } from "../../../support/assert.js";
+import { decimalDigits } from "../../../support/bytes.js";
 import { addDeadLetter } from "../../features/dead-letters/machine.js";
 import { type ConsumerConfig, PIN_ID_LENGTH } from "../config.js";
 import { abandon, releaseMessage } from "../retention.js";
@@ -70,7 +71,10 @@ export function grantDeliveries(
     const deliveryCount = due === NONE ? 1 : pending.deliveries(due) + 1;
     const pendingCount = consumer.pendingCount - Number(due === NONE || config.ack_policy === "none");
     const numbersBytes =
-      digits(deliveryCount) + digits(sequence) + digits(consumerSequence) + digits(pendingCount);
+      decimalDigits(deliveryCount) +
+      decimalDigits(sequence) +
+      decimalDigits(consumerSequence) +
+      decimalDigits(pendingCount);
     const bytes = ACK_SUBJECT_FIXED_BYTES + namesBytes + numbersBytes + sentBytes(row, config);
     if (totalBytes + bytes > limits.bytes) return { deliveries, nextTooLarge: true, passedCount };
 
@@ -102,17 +106,11 @@ function recordRedelivery(state: MachineState, consumer: ConsumerState, row: num
 
 function sentBytes(row: Row, { headers_only, priority_policy }: ConsumerConfig): number {
   const addedBytes =
-    (headers_only ? SIZE_HEADER_BYTES + digits(row.payloadBytes) : 0) +
+    (headers_only ? SIZE_HEADER_BYTES + decimalDigits(row.payloadBytes) : 0) +
     (priority_policy === "pinned_client" ? PIN_HEADER_BYTES : 0);
   const headerBytes =
     addedBytes === 0 ? row.headerBytes : (row.headerBytes || EMPTY_HEADERS_BYTES) + addedBytes;
   return row.subjectBytes + headerBytes + (headers_only ? 0 : row.payloadBytes);
-}
-
-function digits(value: number): number {
-  let count = 1;
-  for (let bound = 10; value >= bound; bound *= 10) count++;
-  return count;
 }
 
 /** Undoes deliveries that reached nobody. The messages are due again, and their counts are as they were. */
