@@ -1,5 +1,7 @@
 import type { Permissions } from "../auth/permissions.js";
 import { tokenCount } from "../subject/syntax.js";
+import type { ByteWriter } from "../support/bytes.js";
+import type { Content } from "../support/headers.js";
 
 /**
  * A message on its way through the server. Its sender reuses the object and its bytes, so both hold only
@@ -73,6 +75,11 @@ export interface Subscription extends Subscriber {
   readonly stream?: string;
   /** False when it declines the message, which then goes to another member of its queue group. */
   deliver(message: Message): boolean;
+  /**
+   * As `deliver`, with the reply subject in bytes, which spares making it a string and encoding that. It does no more than
+   * write to a connection, and declines whenever there would be more to do.
+   */
+  deliverStored?(message: Content, reply: ByteWriter): boolean;
 }
 
 /** Who may get a message: clients alone, the server's shared subscriptions too, or all of the server's. */

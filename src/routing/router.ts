@@ -152,6 +152,19 @@ export class Router {
     return taken;
   }
 
+  /** The subscription that `publishTo` would reach, if that is just one, on this node and in this account. */
+  soleClient(target: string): Subscription | undefined {
+    if (this.border?.isShared === true) return undefined;
+    let sole: Subscription | undefined;
+    for (const { plain, queues } of this.#index.match(target)) {
+      if (queues !== undefined) return undefined;
+      if (plain === undefined) continue;
+      if (sole !== undefined || plain.list.length > 1 || plain.remote.length > 0) return undefined;
+      sole = plain.list[0];
+    }
+    return sole?.endpoint === undefined ? undefined : sole;
+  }
+
   /** For a message that this account's streams and sessions have from a log. Other accounts' have not. */
   publishLogged(message: Message): void {
     this.#deliver(message.subject, message, "clients");

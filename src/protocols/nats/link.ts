@@ -5,12 +5,19 @@ import type { Address, Connection } from "../../platform/network.js";
 import type { TlsOffer } from "../../platform/tls.js";
 import type { Message } from "../../routing/message.js";
 import { type ClientTable, type CloseReason, Traffic } from "../../routing/clients.js";
-import { UTF8_BYTES_PER_UNIT_MAX } from "../../support/bytes.js";
+import { type ByteWriter, putDecimal, putText, UTF8_BYTES_PER_UNIT_MAX } from "../../support/bytes.js";
 import { describeBug } from "../../support/errors.js";
+import type { Content } from "../../support/headers.js";
 import type { Output } from "../connection/output.js";
 import { ClientSocket, type Sockets } from "../connection/socket.js";
 import { CR, ErrorText, LF, ProtocolError } from "./control-line.js";
 import type { NatsSettings } from "./info.js";
+
+/**
+ * The first so many answers to one read leave at once, so that a client with many requests in flight works on them while
+ * the server answers the rest. Otherwise the two would take turns.
+ */
+const EARLY_ANSWERS = 32;
 
 /** Since the front end began to listen. A connection counts its own traffic, which is added here when it ends. */
 export class NatsCounters extends Traffic {
@@ -56,6 +63,8 @@ export class NatsLink extends ClientSocket {
   #pingsOutstanding = 0;
   #hasAnsweredPing = false;
   #isHeard = false;
+  /** It is above 0 only while one of the client's reads is being handled. */
+  #answersUntilFlush = 0;
 
   constructor(connection: Connection, context: NatsSocketContext, handler: NatsSocketHandler) {
     super(connection, context.clients.newStats(context.clock.nowMs()), context.sockets, context.settings);
@@ -101,8 +110,18 @@ export class NatsLink extends ClientSocket {
     const { stats } = this;
     if (this.#context.logger.tracing) this.log("trace", `->> [${describeMessage(message, sid)}]`);
     stats.outMessages++;
-    stats.outBytes += writeMessageFrame(this.output, message, sid, withHeaders);
+    stats.outBytes += writeMessageFrame(this.output, message, sid, message.reply, withHeaders);
+    if (this.#answersUntilFlush > 0 && --this.#answersUntilFlush === 0) this.output.flush();
     this.pace(message.origin);
+    return true;
+  }
+
+  /** As `sendMessage`, for a consumer's delivery. */
+  sendStored(message: Content, sid: string, reply: ByteWriter, withHeaders: boolean): boolean {
+    if (!this.hasRoom(0)) return false;
+    this.stats.outMessages++;
+    this.stats.outBytes += writeMessageFrame(this.output, message, sid, reply, withHeaders);
+    this.pace(undefined);
     return true;
   }
 
@@ -140,8 +159,10 @@ export class NatsLink extends ClientSocket {
 
   protected receive(bytes: Buffer): number {
     this.#isHeard = true;
+    this.#answersUntilFlush = EARLY_ANSWERS;
     try {
       const missingBytes = this.#handler.onData(bytes);
+      this.#answersUntilFlush = 0;
       this.stats.noteActivity(this.#context.clock);
       return missingBytes;
     } catch (error) {
@@ -192,48 +213,46 @@ export class NatsLink extends ClientSocket {
 
 const SPACE = 0x20;
 const CRLF_BYTES = 2;
-const ZERO = 0x30;
 /** The verb, two sizes, the blanks between fields and CRLF. */
 const LINE_OVERHEAD_BYTES_MAX = 32;
 
 /** Frames a message, leaving out its headers for a client that cannot take them. Gives the size sent. */
-function writeMessageFrame(output: Output, message: Message, sid: string, withHeaders: boolean): number {
-  const { bytes, end } = message;
+function writeMessageFrame(
+  output: Output,
+  message: Content,
+  sid: string,
+  reply: string | ByteWriter,
+  withHeaders: boolean,
+): number {
+  const { subject, bytes, end } = message;
   const headerBytes = withHeaders ? message.headerBytes : 0;
   const start = message.start + message.headerBytes - headerBytes;
   const size = end - start;
-  const units = message.subject.length + sid.length + message.reply.length;
+  const units = subject.length + sid.length + reply.length;
   const lineBytesMax = units * UTF8_BYTES_PER_UNIT_MAX + LINE_OVERHEAD_BYTES_MAX;
   let chunk = output.reserve(lineBytesMax, lineBytesMax + size + CRLF_BYTES);
-  chunk.length = putMessageLine(chunk.buffer, chunk.length, message, sid, headerBytes, size);
-  if (chunk.length + size + CRLF_BYTES <= chunk.buffer.length) chunk.raw(bytes, start, end);
+  const target = chunk.buffer;
+  // `MSG subject sid [reply] size`, or `HMSG` with both sizes.
+  let at = chunk.length;
+  if (headerBytes > 0) target[at++] = 0x48;
+  target[at++] = 0x4d;
+  target[at++] = 0x53;
+  target[at++] = 0x47;
+  at = putField(target, putField(target, at, subject), sid);
+  if (typeof reply !== "string") {
+    target[at] = SPACE;
+    chunk.length = at + 1;
+    at = chunk.append(reply).length;
+  } else if (reply !== "") at = putField(target, at, reply);
+  if (headerBytes > 0) at = putSize(target, at, headerBytes);
+  chunk.length = putLineEnd(target, putSize(target, at, size));
+  if (chunk.length + size + CRLF_BYTES <= target.length) chunk.raw(bytes, start, end);
   else {
     output.add(bytes, start, end);
     chunk = output.reserve(CRLF_BYTES);
   }
   chunk.length = putLineEnd(chunk.buffer, chunk.length);
   return size;
-}
-
-/** Writes `MSG subject sid [reply] size`, or `HMSG` with both sizes. Like the rest, it gives where it ended. */
-function putMessageLine(
-  target: Buffer,
-  start: number,
-  message: Message,
-  sid: string,
-  headerBytes: number,
-  size: number,
-): number {
-  let at = start;
-  if (headerBytes > 0) target[at++] = 0x48;
-  target[at++] = 0x4d;
-  target[at++] = 0x53;
-  target[at++] = 0x47;
-  at = putField(target, at, message.subject);
-  at = putField(target, at, sid);
-  if (message.reply !== "") at = putField(target, at, message.reply);
-  if (headerBytes > 0) at = putSize(target, at, headerBytes);
-  return putLineEnd(target, putSize(target, at, size));
 }
 
 function putLineEnd(target: Buffer, at: number): number {
@@ -244,21 +263,12 @@ function putLineEnd(target: Buffer, at: number): number {
 
 function putField(target: Buffer, blank: number, text: string): number {
   target[blank] = SPACE;
-  const start = blank + 1;
-  for (let index = 0; index < text.length; index++) {
-    const code = text.charCodeAt(index);
-    if (code >= 0x80) return start + target.write(text, start);
-    target[start + index] = code;
-  }
-  return start + text.length;
+  return putText(target, blank + 1, text);
 }
 
 function putSize(target: Buffer, blank: number, size: number): number {
   target[blank] = SPACE;
-  let last = blank + 1;
-  for (let bound = 10; bound <= size; bound *= 10) last++;
-  for (let at = last, rest = size; at > blank; at--, rest = (rest / 10) | 0) target[at] = ZERO + (rest % 10);
-  return last + 1;
+  return putDecimal(target, blank + 1, size);
 }
 
 const TRACED_BYTES_DEFAULT = 1024;

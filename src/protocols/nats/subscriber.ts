@@ -5,7 +5,8 @@ import { type Endpoint, type Message, type Subscription, subscriptionBytes } fro
 import type { Router } from "../../routing/router.js";
 import { INFO_NAME } from "../../routing/sharing/requests.js";
 import { isValidSubject } from "../../subject/syntax.js";
-import { headerOf } from "../../support/headers.js";
+import type { ByteWriter } from "../../support/bytes.js";
+import { type Content, headerOf } from "../../support/headers.js";
 import type { Conversation } from "./conversation.js";
 import type { NatsSocketContext } from "./link.js";
 import { isWithheld, refuseQueue } from "./permissions.js";
@@ -33,6 +34,10 @@ export class ClientSubscription implements Subscription {
 
   deliver(message: Message): boolean {
     return this.#client.deliver(this, message);
+  }
+
+  deliverStored(message: Content, reply: ByteWriter): boolean {
+    return this.#client.deliverStored(this, message, reply);
   }
 }
 
@@ -111,6 +116,14 @@ export class ClientSubscriptions {
         : withExportedSubject(account.router, subscription.subject, message);
     if (!link.sendMessage(shown, subscription.sid, options.headers)) return false;
     if (++subscription.delivered === subscription.deliveredMax) this.#remove(subscription);
+    return true;
+  }
+
+  deliverStored(subscription: ClientSubscription, message: Content, reply: ByteWriter): boolean {
+    const { link, options, rights } = this.#conversation;
+    if (rights !== undefined || subscription.deliveredMax > 0 || this.#context.logger.tracing) return false;
+    if (!link.sendStored(message, subscription.sid, reply, options.headers)) return false;
+    subscription.delivered++;
     return true;
   }
 

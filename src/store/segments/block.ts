@@ -8,6 +8,8 @@ import type { StoredMessage } from "./stored-message.js";
 
 /** What a `Block` takes in memory, without its records. */
 export const BLOCK_OBJECT_BYTES = 192;
+/** A get reads this much of a block at most. Reading half of it took a quarter of a get's time. */
+const LANDMARK_BYTES = 512;
 
 /** Records of consecutive messages, some of which may since have been removed. */
 export class Block {
@@ -18,8 +20,11 @@ export class Block {
   packed: Buffer | undefined;
   /** Where its frame lies in its segment, once it has one. */
   extent: Extent | undefined;
-  /** Where the last search ended, since the next is usually for the message after. */
-  #cursor = 0;
+  /** The message after the last that was found is usually the next to be asked for, and its record begins here. */
+  #nextSequence = 0;
+  #nextOffset = 0;
+  /** The sequences and offsets, in turn, of records about `LANDMARK_BYTES` apart. Searches note them as they pass. */
+  #landmarks: number[] | undefined = undefined;
 
   constructor(
     public first: number,
@@ -27,14 +32,17 @@ export class Block {
   ) {}
 
   find(records: Buffer, sequence: number, row: Row): StoredMessage | undefined {
-    const resumes = this.#cursor < records.length && records.readDoubleLE(this.#cursor) <= sequence;
-    for (let at = resumes ? this.#cursor : 0; at < records.length; at = row.end) {
-      row.readRecord(records, at);
-      if (row.sequence < sequence) continue;
-      this.#cursor = at;
-      return row.sequence === sequence ? row.toMessage() : undefined;
-    }
-    return undefined;
+    const resumes = sequence === this.#nextSequence && this.#nextOffset < records.length;
+    if (resumes) row.readRecord(records, this.#nextOffset);
+    if (resumes ? row.sequence !== sequence : !this.#search(records, sequence, row)) return undefined;
+    this.#nextSequence = sequence + 1;
+    this.#nextOffset = row.end;
+    return row.toMessage();
+  }
+
+  /** Lets go of records that are on disk too. */
+  evict(): void {
+    this.records = this.#landmarks = undefined;
   }
 
   /** Copies what is live to new bytes. Only for a block that has no place on disk yet. */
@@ -43,7 +51,20 @@ export class Block {
     forEachRecord(records, (row) => live.has(row.sequence) && row.writeRecord(writer));
     this.records = writer.view();
     this.packed = undefined;
-    this.#cursor = 0;
+    this.#nextSequence = 0;
+    this.#landmarks = undefined;
+  }
+
+  /** Reads the record into the row, if it is there. */
+  #search(records: Buffer, sequence: number, row: Row): boolean {
+    const landmarks = (this.#landmarks ??= [0, 0]);
+    const after = firstIndexWhere(landmarks.length / 2, (index) => landmarks[2 * index]! > sequence);
+    for (let at = landmarks[2 * after - 1]!; at < records.length; at = row.end) {
+      row.readRecord(records, at);
+      if (at >= landmarks[landmarks.length - 1]! + LANDMARK_BYTES) landmarks.push(row.sequence, at);
+      if (row.sequence >= sequence) return row.sequence === sequence;
+    }
+    return false;
   }
 }
 
@@ -56,8 +77,8 @@ export function covering<T extends { readonly first: number; readonly last: numb
   return run !== undefined && run.first <= sequence ? run : undefined;
 }
 
-/** What a cached block takes beyond its records: the buffer's objects, and its place in the cache. */
-const CACHED_OVERHEAD_BYTES = 256;
+/** What a cached block takes beyond its records: the buffer's objects, its landmarks, and its place in the cache. */
+const CACHED_OVERHEAD_BYTES = 1280;
 
 /** Holds blocks that have no place in a file yet. */
 export interface UnwrittenBlocks {
@@ -98,7 +119,7 @@ export class BlockCache {
   drop(block: Block): void {
     this.#cached.release(this.#sizes.get(block) ?? 0);
     this.#sizes.delete(block);
-    block.records = undefined;
+    block.evict();
   }
 
   countUnwritten(owner: UnwrittenBlocks, bytesBefore: number, bytes: number): void {

@@ -220,7 +220,7 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
     onUnreadable?: OnUnreadable,
   ): (StoredMessage | undefined)[] | Promise<(StoredMessage | undefined)[]> {
     const messages: (StoredMessage | undefined)[] = [];
-    const onDisk = new Map<Segment, number[]>();
+    let onDisk: Map<Segment, number[]> | undefined;
     let place: Place | undefined;
     let records: Buffer | undefined;
     for (const sequence of sequences) {
@@ -231,16 +231,23 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
       const segment =
         records === undefined ? (place?.segment ?? covering(this.#segments, sequence)) : undefined;
       if (segment !== undefined) {
-        const slots = onDisk.get(segment) ?? [];
+        const slots = (onDisk ??= new Map<Segment, number[]>()).get(segment) ?? [];
         if (slots.push(messages.length) === 1) onDisk.set(segment, slots);
       }
       messages.push(records === undefined ? undefined : place?.block.find(records, sequence, this.#row));
     }
-    if (onDisk.size === 0) return messages;
+    if (onDisk === undefined) return messages;
 
     const reading = { sequences, messages, onUnreadable };
     const reads = [...onDisk].map(([segment, slots]) => this.#readInto(reading, segment, slots));
     return Promise.all(reads).then(() => messages);
+  }
+
+  /** As `read`, for one message. Undefined also if it is not in memory. */
+  readHeld(sequence: number): StoredMessage | undefined {
+    const block = this.#locate(sequence)?.block;
+    const records = block && this.#tail.recordsOf(block);
+    return records && block.find(records, sequence, this.#row);
   }
 
   /** The messages as they are now. No file is removed until it is released. */
@@ -549,16 +556,20 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
 
   async #readFrom(segment: Segment, sequences: readonly number[]): Promise<(StoredMessage | undefined)[]> {
     const around = segment.cold === undefined ? segment.blocks : await segment.cold.blocksAround(sequences);
-    const blocks = sequences.map((sequence) => covering(around, sequence));
-    const loaded = await this.#readBlocks(
-      segment,
-      [...new Set(blocks)].filter((block) => block !== undefined),
-    );
+    const wanted = new Set<Block>();
+    let last: Block | undefined;
+    const blocks = sequences.map((sequence) => {
+      if (last !== undefined && sequence >= last.first && sequence <= last.last) return last;
+      if ((last = covering(around, sequence)) !== undefined) wanted.add(last);
+      return last;
+    });
+    const loaded = await this.#readBlocks(segment, [...wanted]);
     for (const [block, records] of loaded)
       if (records !== undefined) segment.keep(block, records, this.#cache);
+    let records: Buffer | undefined;
     return blocks.map((block, at) => {
-      const records = block && loaded.get(block);
-      return records && block.find(records, sequences[at]!, this.#row);
+      if (at === 0 || block !== blocks[at - 1]) records = block && loaded.get(block);
+      return records && block!.find(records, sequences[at]!, this.#row);
     });
   }
 

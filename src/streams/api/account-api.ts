@@ -7,7 +7,7 @@ import {
   requesterOf,
 } from "../../routing/message.js";
 import type { Crossing } from "../../routing/router.js";
-import { ANY_TAIL, ANY_TOKEN, isSubjectSubset } from "../../subject/syntax.js";
+import { ANY_TAIL, ANY_TOKEN, isSubjectSubset, tokenEnd } from "../../subject/syntax.js";
 import { SubjectTrie } from "../../subject/trie.js";
 import { describeBug } from "../../support/errors.js";
 import { andThen, type MaybePromise } from "../../support/maybe.js";
@@ -31,7 +31,7 @@ import { DIRECT_GET, ENDPOINTS, handleOnLeader, packRequest } from "./endpoints.
 import { NOT_ENABLED_FOR_ACCOUNT, refusalFor } from "./errors.js";
 import { stringify } from "./json.js";
 import { askStream, withCurrentCatalog } from "./leader-calls.js";
-import { directGet, type ReplyTo, replyWithRefusal, replyWithStatus } from "./messages.js";
+import { directGet, getKeyAtOnce, type ReplyTo, replyWithRefusal, replyWithStatus } from "./messages.js";
 import type { Job, RequestQueue } from "./request-queue.js";
 
 const DIRECT_GET_SUBJECTS = ["DIRECT.GET.{stream}", "DIRECT.GET.{stream}.{filter}"];
@@ -44,6 +44,13 @@ interface Call extends ApiRequest {
   readonly subject: string;
   readonly reply: Required<ReplyTo>;
   readonly levelMet: boolean;
+}
+
+/** An endpoint's subject ends with its names: a stream, a consumer and a filter, in that order, of which it may lack any. */
+interface SubjectNames {
+  /** -1 if it has none. */
+  readonly start: number;
+  readonly hasConsumer: boolean;
 }
 
 type Order = Pick<Job, "exclusive" | "fenced" | "after">;
@@ -85,24 +92,29 @@ export class AccountApi {
   #listen(template: string, accept: (call: Call) => boolean): void {
     const tokens = `$JS.API.${template}`.split(".");
     const subject = tokens.map(wildcardFor).join(".");
+    const namesStart = `$JS.API.${template}`.indexOf("{");
+    const names = { start: namesStart, hasConsumer: tokens.includes("{consumer}") };
     // Clients choose where the server's own messages go, so one that arrives here is not a request.
     const deliver = (message: Message): boolean =>
-      message.origin !== undefined && accept(this.#callOf(tokens, message, message.origin));
+      message.origin !== undefined && accept(this.#callOf(names, message, message.origin));
     this.#bySubject.insert(subject, deliver);
     this.#undo.push(listenHere(this.#context.router, subject, deliver), () =>
       this.#bySubject.remove(subject, deliver),
     );
   }
 
-  #callOf(template: readonly string[], message: Message, origin: Endpoint): Call {
-    const tokens = message.subject.split(".");
-    const filterStart = template.indexOf("{filter}");
+  #callOf(names: SubjectNames, message: Message, origin: Endpoint): Call {
+    const { subject, bytes, end } = message;
+    const streamStart = names.start < 0 ? subject.length : names.start;
+    const streamEnd = tokenEnd(subject, streamStart);
+    const consumerEnd = names.hasConsumer ? tokenEnd(subject, streamEnd + 1) : streamEnd;
+    const payloadStart = message.start + message.headerBytes;
     return {
-      stream: tokens[template.indexOf("{stream}")] ?? "",
-      consumer: tokens[template.indexOf("{consumer}")] ?? "",
-      filter: filterStart < 0 ? "" : tokens.slice(filterStart).join("."),
-      payload: Buffer.from(message.bytes.subarray(message.start + message.headerBytes, message.end)),
-      subject: message.subject,
+      stream: subject.slice(streamStart, streamEnd),
+      consumer: subject.slice(streamEnd + 1, consumerEnd),
+      filter: subject.slice(consumerEnd + 1),
+      payload: payloadStart === end ? NO_PAYLOAD : Buffer.from(bytes.subarray(payloadStart, end)),
+      subject,
       requester: requesterOf(message),
       reply: { router: this.#context.router, subject: message.reply, origin },
       levelMet: requiredLevel(message) <= API_LEVEL,
@@ -159,6 +171,7 @@ export class AccountApi {
   /** Declines unless the stream allows direct gets, which tells the client that there are no responders. */
   #onDirectGet(asked: Call): boolean {
     if (isLeftToImport(this.#context, asked.subject)) return false;
+    if (this.#getsKeyAtOnce(asked)) return true;
     const standIn = this.#context.features.relations.standInFor(this.#context.account, asked.stream);
     const call = standIn ? { ...asked, stream: standIn.config.name } : asked;
     const known = findDefinition(this.#context, call.stream);
@@ -176,6 +189,26 @@ export class AccountApi {
     // No barrier: a direct get is allowed to be stale, and a bucket's readers should not wait for its writers.
     this.#submit(call, { exclusive: false }, handle, refuse);
     return true;
+  }
+
+  /** The steps that let a request wait would take a fifth of the time of a get that does not have to. */
+  #getsKeyAtOnce(call: Call): boolean {
+    const context = this.#context;
+    const { filter, payload, reply } = call;
+    if (filter === "" || payload.length > 0 || !call.levelMet || reply.subject === "") return false;
+    const stream = findStream(context, call.stream);
+    if (stream instanceof Refusal || !stream.config.allow_direct || !context.settings().jetstream)
+      return false;
+    try {
+      return this.#queue.isIdle(reply.origin) && getKeyAtOnce(stream, filter, reply);
+    } catch (error) {
+      replyWithRefusal(reply, this.#refusalFor(call, error));
+      return true;
+    }
+  }
+
+  #refusalFor(call: Call, error: unknown): Refusal {
+    return refusalFor(error, this.#context.logger, `Request to ${call.subject}`);
   }
 
   #getIfAllowed(call: Call): MaybePromise<unknown> {
@@ -201,17 +234,19 @@ export class AccountApi {
     handle: () => MaybePromise<void>,
     refuse: (refusal: Refusal) => void,
   ): void {
-    const fail = (error: unknown): void =>
-      refuse(refusalFor(error, this.#context.logger, `Request to ${call.subject}`));
-    const run = (): MaybePromise<void> => {
+    const fail = (error: unknown): void => refuse(this.#refusalFor(call, error));
+    const run: Job["run"] = () => {
       try {
         const running = handle();
         return running instanceof Promise ? running.catch(fail) : undefined;
       } catch (error) {
-        return fail(error);
+        fail(error);
+        return undefined;
       }
     };
-    if (this.#queue.submit(call.reply.origin, { payloadBytes: call.payload.length, ...order, run })) return;
+    const { exclusive, fenced, after } = order;
+    const job = { payloadBytes: call.payload.length, exclusive, fenced, after, run };
+    if (this.#queue.submit(call.reply.origin, job)) return;
     refuse(OVERLOADED);
     this.#alarms.onRequestDropped();
   }

@@ -4,9 +4,10 @@ import type { Router } from "../../routing/router.js";
 import { withoutStatus } from "../../routing/status-line.js";
 import type { StoredMessage } from "../../store/segments/stored-message.js";
 import { ANY_TAIL, isValidSubject } from "../../subject/syntax.js";
+import { ByteWriter, putBytes, putDecimal, putText, UTF8_BYTES_PER_UNIT_MAX } from "../../support/bytes.js";
 import type { MaybePromise } from "../../support/maybe.js";
 import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
-import { formatTime } from "../../support/time.js";
+import { formatTime, putStamp } from "../../support/time.js";
 import { REVOKED } from "../delivery/status.js";
 import type { Stream } from "../leader/stream.js";
 import { timeOf } from "../machine/messages.js";
@@ -124,8 +125,7 @@ function isContradictory(query: MessageQuery): boolean {
 
 /** The sequence to read for a query of one message; 0 if there is none. */
 function findOne(stream: Stream, query: MessageQuery): number {
-  if (query.last_by_subj)
-    return isValidSubject(query.last_by_subj) ? stream.messages.findLast(query.last_by_subj) : 0;
+  if (query.last_by_subj) return stream.messages.findLast(query.last_by_subj);
   if (query.seq > 0 && !query.next_by_subj) return query.seq;
   const filter = filterOf(query);
   return isValidSubject(filter) ? stream.messages.findNext(startOf(stream, query), filter) : 0;
@@ -217,7 +217,15 @@ const SEQUENCE_BYTES = 8;
 const BATCH_BUDGET_DIVISOR = 4;
 
 const NOT_FOUND = "404 Message Not Found";
-const STATUS_LINE = "NATS/1.0\r\n";
+// An answer's headers are written as bytes, in a third of the time that joining and encoding them as text takes.
+const STATUS_LINE = Buffer.from("NATS/1.0\r\n");
+const STREAM_HEADER = Buffer.from("Nats-Stream: ");
+const SUBJECT_HEADER = Buffer.from("\r\nNats-Subject: ");
+const SEQUENCE_HEADER = Buffer.from("\r\nNats-Sequence: ");
+const TIME_HEADER = Buffer.from("\r\nNats-Time-Stamp: ");
+const LINE_END = "\r\n";
+/** All of these, a sequence and a time. */
+const ADDED_BYTES_MAX = 128;
 const BLANK_LINE_BYTES = 2;
 const NO_PAYLOAD = Buffer.alloc(0);
 const BLANK_QUERY = messageGetRequest.parse({});
@@ -260,6 +268,13 @@ export function directGet(stream: Stream, request: ApiRequest, reply: ReplyTo): 
   };
   const read = readOne(stream, query);
   return read instanceof Promise ? read.then(send) : send(read);
+}
+
+/** Answers the commonest direct get, that of a key, if its message is in memory. Otherwise it does nothing, and gives false. */
+export function getKeyAtOnce(stream: Stream, subject: string, reply: ReplyTo): boolean {
+  const message = stream.messages.lastHeldOn(subject);
+  if (message !== undefined) sendMessage(stream, message, "", reply);
+  return message !== undefined;
 }
 
 function getBatch(
@@ -405,6 +420,10 @@ function drained(endpoint: Endpoint): Promise<void> {
   return new Promise((resolve) => endpoint.whenDrained(resolve));
 }
 
+const SPARE_BYTES = 8 * 1024;
+/** Buffers for small answers. There is more than one only if a delivery has led to another get. */
+const spareAnswers: ByteWriter[] = [];
+
 /** With `headerLines` undefined, it sends the payload alone. */
 function sendMessage(
   stream: Stream,
@@ -414,27 +433,36 @@ function sendMessage(
 ): void {
   const message = withoutStatus(original);
   const payloadStart = message.start + message.headerBytes;
-  const payload = message.bytes.subarray(payloadStart, message.end);
-  if (headerLines === undefined) return void reply.router.reply(reply.subject, payload);
+  const { bytes, start, end } = message;
+  if (headerLines === undefined)
+    return void reply.router.reply(reply.subject, bytes.subarray(payloadStart, end));
 
-  // The stored headers are copied as bytes, because they need not be valid UTF-8.
   const hasHeaders = message.headerBytes > STATUS_LINE.length;
-  const stored = hasHeaders
-    ? message.bytes.subarray(message.start, payloadStart - BLANK_LINE_BYTES)
-    : NO_PAYLOAD;
-  const added = Buffer.from(
-    `${hasHeaders ? "" : STATUS_LINE}Nats-Stream: ${stream.config.name}\r\n` +
-      `Nats-Subject: ${message.subject}\r\nNats-Sequence: ${message.sequence}\r\n` +
-      `Nats-Time-Stamp: ${formatTime(timeOf(message))}\r\n${headerLines}\r\n`,
-  );
-  const bytes = Buffer.concat([stored, added, payload]);
+  const { name } = stream.config;
+  const textLength = name.length + message.subject.length + headerLines.length;
+  const bytesMax = end - start + ADDED_BYTES_MAX + UTF8_BYTES_PER_UNIT_MAX * textLength;
+  const spare = bytesMax <= SPARE_BYTES ? spareAnswers.pop() : undefined;
+  const answer = spare ?? new ByteWriter(Math.max(bytesMax, SPARE_BYTES));
+  answer.length = 0;
+  // The stored headers are copied as bytes, because they need not be valid UTF-8.
+  if (hasHeaders) answer.raw(bytes, start, payloadStart - BLANK_LINE_BYTES);
+  const target = answer.buffer;
+  let at = hasHeaders ? answer.length : putBytes(target, 0, STATUS_LINE);
+  at = putText(target, putBytes(target, at, STREAM_HEADER), name);
+  at = putText(target, putBytes(target, at, SUBJECT_HEADER), message.subject);
+  at = putDecimal(target, putBytes(target, at, SEQUENCE_HEADER), message.sequence);
+  at = putStamp(target, putBytes(target, at, TIME_HEADER), message.seconds, message.nanoseconds);
+  at = putText(target, putText(target, at, LINE_END), headerLines);
+  const headerBytes = (answer.length = putText(target, at, LINE_END));
+  answer.raw(bytes, payloadStart, end);
   reply.router.publishTo(reply.subject, {
     subject: reply.subject,
     reply: "",
-    bytes,
+    bytes: answer.buffer,
     start: 0,
-    end: bytes.length,
-    headerBytes: stored.length + added.length,
+    end: answer.length,
+    headerBytes,
     origin: undefined,
   });
+  if (bytesMax <= SPARE_BYTES) spareAnswers.push(answer);
 }

@@ -1,6 +1,5 @@
 import type { Allocation, Budget } from "../../platform/budget.js";
 import type { Endpoint } from "../../routing/message.js";
-import type { MaybePromise } from "../../support/maybe.js";
 import { Queue } from "../../support/queue.js";
 
 /** Charged for each request beside its payload, so that one limit bounds their number too. */
@@ -14,11 +13,11 @@ export interface Job {
   /** Whether the client's later jobs wait until this one has finished. */
   readonly exclusive: boolean;
   /** Whether it waits until the client's earlier jobs have finished, and not only started. */
-  readonly fenced?: boolean;
+  readonly fenced?: boolean | undefined;
   /** It does not start before this resolves, and nor do the client's later jobs. */
-  after?: Promise<unknown>;
+  after?: Promise<unknown> | undefined;
   /** Neither throws nor rejects. */
-  run(): MaybePromise<void>;
+  run(): Promise<void> | undefined;
 }
 
 /** One client's unanswered requests. */
@@ -44,16 +43,22 @@ export class RequestQueue {
     this.#clientBytesMax = budget.share(128, CLIENT_BYTES_MAX);
   }
 
+  /** Whether all of the client's requests have been answered, so that another may be at once. */
+  isIdle(client: Endpoint): boolean {
+    return this.#lanes.size === 0 || !this.#lanes.has(client);
+  }
+
   /** False if the server has too many requests in hand to take this one. */
   submit(client: Endpoint, job: Job): boolean {
     if (this.#memory.bytes + costOf(job) > this.#bytesMax) return false;
-    let lane = this.#lanes.get(client);
-    if (!lane) {
-      lane = { client, waiting: new Queue(), bytes: 0, running: 0, blocked: false, resumeReads: undefined };
-      this.#lanes.set(client, lane);
-    }
-    lane.waiting.push(job);
+    // Most requests are answered at once, and need no lane.
+    const isFirst = job.after === undefined && this.isIdle(client);
+    const running = isFirst ? job.run() : undefined;
+    if (isFirst && running === undefined) return true;
+    const lane = this.#laneOf(client);
     this.#charge(lane, costOf(job));
+    if (running === undefined) lane.waiting.push(job);
+    else this.#await(lane, job, running);
     this.#advance(lane);
     return true;
   }
@@ -62,6 +67,15 @@ export class RequestQueue {
   close(): void {
     for (const lane of this.#lanes.values())
       for (let job; (job = lane.waiting.shift());) this.#charge(lane, -costOf(job));
+  }
+
+  #laneOf(client: Endpoint): Lane {
+    let lane = this.#lanes.get(client);
+    if (lane === undefined) {
+      lane = { client, waiting: new Queue(), bytes: 0, running: 0, blocked: false, resumeReads: undefined };
+      this.#lanes.set(client, lane);
+    }
+    return lane;
   }
 
   #advance(lane: Lane): void {
@@ -74,16 +88,17 @@ export class RequestQueue {
       }
       lane.waiting.shift();
       const running = job.run();
-      if (running instanceof Promise) {
-        lane.running++;
-        lane.blocked = job.exclusive;
-        void running.then(() => this.#finish(lane, job));
-      } else {
-        this.#charge(lane, -costOf(job));
-      }
+      if (running === undefined) this.#charge(lane, -costOf(job));
+      else this.#await(lane, job, running);
     }
     if (lane.bytes === 0) this.#lanes.delete(lane.client);
     this.#pace(lane);
+  }
+
+  #await(lane: Lane, job: Job, running: Promise<void>): void {
+    lane.running++;
+    lane.blocked = job.exclusive;
+    void running.then(() => this.#finish(lane, job));
   }
 
   #defer(lane: Lane, job: Job, until: Promise<unknown>): void {

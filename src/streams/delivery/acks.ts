@@ -3,6 +3,7 @@
 import { z } from "zod";
 import type { Message } from "../../routing/message.js";
 import type { StoredMessage } from "../../store/segments/stored-message.js";
+import { ByteWriter, DECIMAL_DIGITS_MAX, putDecimal, putDigits } from "../../support/bytes.js";
 import { parseGoDuration } from "../../support/go-duration.js";
 import { clampDuration, msToNanoseconds, nanosecondsToMs } from "../../support/time.js";
 import type { AdvisedDelivery } from "../advisories.js";
@@ -12,6 +13,8 @@ import { type ConsumerContext, payloadText } from "./context.js";
 
 const DOT = 0x2e;
 const DIGIT_ZERO = 0x30;
+/** Four counts, a time, and the dots between them. */
+const NUMBERS_BYTES_MAX = 4 * DECIMAL_DIGITS_MAX + 19 + 4;
 /** A term's reason is stored in the stream's log, and is cut to this. */
 const REASON_LENGTH_MAX = 4096;
 
@@ -26,27 +29,34 @@ export class AckSubjects {
   readonly filter: string;
   readonly #prefix: string;
   readonly #sequenceBase: number;
-  /** Neighbours often share their time, and printing one costs as much as the rest of the subject. */
-  #seconds = 0;
-  #nanoseconds = 0;
-  #timeToken = ".0.";
+  /** Begins with the prefix. Made for the first delivery, since many consumers have none. */
+  #written: ByteWriter | undefined = undefined;
+  readonly #prefixBytes: number;
 
   constructor(stream: string, consumer: string, sequenceBase = 0) {
     this.#sequenceBase = sequenceBase;
     this.#prefix = `$JS.ACK.${stream}.${consumer}.`;
+    this.#prefixBytes = Buffer.byteLength(this.#prefix);
     this.filter = `${this.#prefix}*.*.*.*.*`;
   }
 
-  format(delivery: Delivery, { seconds, nanoseconds }: StoredMessage): string {
-    if (seconds !== this.#seconds || nanoseconds !== this.#nanoseconds) {
-      this.#seconds = seconds;
-      this.#nanoseconds = nanoseconds;
-      const time = seconds === 0 ? nanoseconds : `${seconds}${String(nanoseconds).padStart(9, "0")}`;
-      this.#timeToken = `.${time}.`;
-    }
-    const { deliveryCount, sequence, pendingCount } = delivery;
-    const consumerSequence = this.#sequenceBase + delivery.consumerSequence;
-    return `${this.#prefix}${deliveryCount}.${sequence}.${consumerSequence}${this.#timeToken}${pendingCount}`;
+  format(delivery: Delivery, message: StoredMessage): string {
+    const { buffer, length } = this.write(delivery, message);
+    return buffer.toString("utf8", 0, length);
+  }
+
+  /** As `format`, in bytes that hold until the next call. */
+  write(delivery: Delivery, { seconds, nanoseconds }: StoredMessage): ByteWriter {
+    const written = (this.#written ??= this.#beginWriting());
+    const target = written.buffer;
+    let at = putToken(target, this.#prefixBytes, delivery.deliveryCount);
+    at = putToken(target, at, delivery.sequence);
+    at = putToken(target, at, this.#sequenceBase + delivery.consumerSequence);
+    if (seconds === 0) at = putDecimal(target, at, nanoseconds);
+    else at = putDigits(target, putDecimal(target, at, seconds), nanoseconds, 9);
+    target[at] = DOT;
+    written.length = putDecimal(target, at + 1, delivery.pendingCount);
+    return written;
   }
 
   /** For a subject that matches the filter; 0 if it names no message. */
@@ -68,6 +78,19 @@ export class AckSubjects {
       consumerSequence: numberAt(subject, subject.indexOf(".", sequenceOffset) + 1),
     };
   }
+
+  #beginWriting(): ByteWriter {
+    // A pooled buffer would keep its whole pool alive for as long as the consumer lasts.
+    const buffer = Buffer.allocUnsafeSlow(this.#prefixBytes + NUMBERS_BYTES_MAX);
+    buffer.write(this.#prefix);
+    return new ByteWriter(buffer);
+  }
+}
+
+function putToken(target: Buffer, start: number, value: number): number {
+  const end = putDecimal(target, start, value);
+  target[end] = DOT;
+  return end + 1;
 }
 
 /** Undefined for a body that is no kind of ack. */

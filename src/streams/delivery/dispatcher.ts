@@ -309,15 +309,20 @@ export class Dispatcher {
     const { grant, messages, sentCount } = flight;
     const { subject, pinId = "" } = flight.recipient;
     const { headers_only = false } = consumer.config;
+    const isAnnotated = headers_only || pinId !== "";
+    // Passing by the router, with no string made for the reply subject, saves a third of a replay's time.
+    const sole = isAnnotated ? undefined : this.#router.soleClient(subject);
     const bytesLimit = sentCount.bytes + this.#tuning.burstBytes;
     for (; flight.next < grant.deliveries.length && sentCount.bytes < bytesLimit; flight.next++) {
       const delivery = grant.deliveries[flight.next];
       const message = messages?.[flight.next];
       if (!delivery || !message) continue;
-      const reply = ackSubjects.format(delivery, message);
-      const sent =
-        headers_only || pinId !== "" ? annotated(message, reply, pinId, headers_only) : whole(message, reply);
-      const taken = this.#router.publishTo(subject, sent);
+      let taken = sole?.deliverStored?.(withoutStatus(message), ackSubjects.write(delivery, message));
+      if (taken !== true) {
+        const reply = ackSubjects.format(delivery, message);
+        const sent = isAnnotated ? annotated(message, reply, pinId, headers_only) : whole(message, reply);
+        taken = this.#router.publishTo(subject, sent);
+      }
       // A subscriber that is there and declines would be offered the message again and again.
       if (!taken && !this.#router.hasInterest(subject)) return this.#handBackRest(flight);
       this.lastSent = delivery;

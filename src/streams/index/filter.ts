@@ -1,5 +1,11 @@
 import { Row } from "../../store/segments/record.js";
-import { isLiteralSubject, isSubjectSubset, type Spelling, subjectMatches } from "../../subject/syntax.js";
+import {
+  isLiteralSubject,
+  isSubjectSubset,
+  isValidSubject,
+  type Spelling,
+  subjectMatches,
+} from "../../subject/syntax.js";
 import { sortSequences } from "../../support/sequence-bitmap.js";
 import type { Subjects } from "./cold-rows.js";
 import type { MessageIndex } from "./message-index.js";
@@ -36,12 +42,19 @@ export class Filter {
   ) {
     this.#index = index;
     this.matchesAll = subjects.length === 0 || subjects.includes(">");
-    this.#needsDecoding = subjects.some((each) => each.includes("\ufffd") || !each.isWellFormed());
+    this.#needsDecoding = subjects.some(needsDecoding);
     this.isLiteral = !this.matchesAll && !this.#needsDecoding && subjects.every(isLiteralSubject);
   }
 
   static of(index: MessageIndex, subject: string | undefined): Filter {
     return new Filter(index, subject === undefined || subject === "" ? [] : [subject]);
+  }
+
+  /** As `last`, with no filter made for a literal subject, as each get of a key has. One that is not valid matches nothing. */
+  static lastOn(index: MessageIndex, subject: string): number {
+    if (isLiteralSubject(subject) && !needsDecoding(subject))
+      return index.subjects.last(index.subjects.find(subject));
+    return isValidSubject(subject) ? new Filter(index, [subject]).last() : 0;
   }
 
   /** The ids of the matching subjects, in no particular order. */
@@ -252,4 +265,8 @@ export class Filter {
     });
     return count;
   }
+}
+
+function needsDecoding(subject: string): boolean {
+  return subject.includes("\ufffd") || !subject.isWellFormed();
 }

@@ -1,3 +1,4 @@
+import { SUBJECT_BYTES_MAX } from "../../store/segments/record.js";
 import {
   ANY_TAIL,
   ANY_TOKEN,
@@ -12,6 +13,7 @@ import {
   OWN_WORD,
   type Records,
 } from "../../support/byte-table.js";
+import { ByteWriter } from "../../support/bytes.js";
 import { Column } from "../../support/column.js";
 import { TokenIndex } from "./token-index.js";
 
@@ -26,6 +28,7 @@ const COLD_HIGH = 2;
 const COLD_STRIDE = 3;
 
 const TEXTS_CACHED = 1024;
+const SOUGHT = new ByteWriter();
 
 class Undecoded implements Spelling {
   bytes: Buffer = Buffer.alloc(0);
@@ -118,8 +121,10 @@ export class SubjectTable {
 
   /** 0, whose figures are all 0, if the subject has no messages. */
   find(subject: string): number {
-    const bytes = Buffer.from(subject);
-    return this.names.find(bytes, 0, bytes.length);
+    if (subject.length > SUBJECT_BYTES_MAX) return 0;
+    SOUGHT.length = 0;
+    const { buffer, length } = SOUGHT.utf8(subject);
+    return this.names.find(buffer, 0, length);
   }
 
   /** The subject must be given messages, or else `noteChange` be called. */

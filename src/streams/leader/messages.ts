@@ -55,7 +55,7 @@ export class StreamMessages {
 
   /** The last message that matches; 0 if there is none. */
   findLast(filter: string): number {
-    return Filter.of(this.#messages.index, filter).last();
+    return Filter.lastOn(this.#messages.index, filter);
   }
 
   /** The last message at or before the sequence; 0 if there is none. */
@@ -93,6 +93,12 @@ export class StreamMessages {
       log.removals.whenDone(() => log.read(sequences, onUnreadable)),
       (messages) => (messages instanceof Refusal ? sequences.map(() => undefined) : messages),
     );
+  }
+
+  /** The last message that matches, if nothing has to be waited for in order to find and read it. */
+  lastHeldOn(filter: string): StoredMessage | undefined {
+    if (this.#log.removals.isBusy || !this.#messages.index.cold.isEmpty) return undefined;
+    return this.#log.payloads.readHeld(this.findLast(filter));
   }
 
   /** As `read`, from within the callback of a grant. It also gives the messages that the grant's own entry removed. */

@@ -1,6 +1,5 @@
 // How a message enters a stream: the checks that a publish has to pass, and storing it, whoever sent it.
 import { HEADER_BYTES_MAX, type Row, rowOf } from "../../store/segments/record.js";
-import { isValidSubject } from "../../subject/syntax.js";
 import { rewrite } from "../../support/headers.js";
 import type { Refusal } from "../../support/refusal.js";
 import { checkTtl, parseTtlMs, raisedTtl } from "../features/expiry/state.js";
@@ -68,7 +67,7 @@ function checkExpectations(state: MachineState, row: Row, others: Others): Refus
     let last = 0;
     if (subject === undefined)
       last = index.subjects.last(index.subjects.names.find(row.bytes, row.subjectStart, row.subjectEnd));
-    else if (isValidSubject(subject)) last = Filter.of(index, subject).last();
+    else last = Filter.lastOn(index, subject);
     if (!isSequence(onSubject, last)) return refusals.wrongLastSequence(last);
   } else if (subject !== undefined) return refusals.SUBJECT_WITHOUT_SEQUENCE;
 
