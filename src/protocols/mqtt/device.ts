@@ -38,6 +38,8 @@ import { PacketType } from "./wire/framer.js";
 
 /** A keep-alive may be overrun by half. */
 const SILENCE_MS_PER_KEEP_ALIVE_SECOND = 1500;
+/** It is within what the budget counts for any connection. */
+const REMEMBERED_TOPIC_LENGTH_MAX = 256;
 
 export interface DeviceSocket extends ClientSocket {
   /** Where to write one packet. Undefined if the device is gone, or has just been dropped for lagging. */
@@ -71,6 +73,7 @@ export class ConnectedDevice implements Device {
   #pingsOwed = 0;
   /** The ids of an MQTT 5 device's QoS 2 publishes that await PUBCOMP. */
   #unfinished: Set<number> | undefined = undefined;
+  #lastTopic = "";
   #warnedOfSize = false;
 
   constructor(
@@ -194,7 +197,8 @@ export class ConnectedDevice implements Device {
   #onPublish(firstByte: number, fields: Fields): void {
     const { settings, counters } = this.#context;
     const { stats } = this.#socket;
-    const publish = readPublish(firstByte, fields, this.#version);
+    const publish = readPublish(firstByte, fields, this.#version, this.#lastTopic);
+    if (publish.topic.length <= REMEMBERED_TOPIC_LENGTH_MAX) this.#lastTopic = publish.topic;
     const { packetId, qos, payload, properties } = publish;
     if (payload.length > this.#account.settings.limits.payloadBytesMax)
       throw new Violation(Reason.packetTooLarge, "a payload is over the account's max_payload", "packetSize");

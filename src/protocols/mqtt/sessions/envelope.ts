@@ -3,7 +3,15 @@
 import type { Message } from "../../../routing/message.js";
 import { REQUESTER_HEADER } from "../../../routing/publish-rights.js";
 import { isReservedReply } from "../../../routing/reserved.js";
-import { HEADER_BYTES_MAX, LENGTHS_BYTES, Row, SUBJECT_BYTES_MAX } from "../../../store/segments/record.js";
+import {
+  HEADER_BYTES_MAX,
+  LENGTHS_BYTES,
+  putLengths,
+  Row,
+  SUBJECT_BYTES_MAX,
+} from "../../../store/segments/record.js";
+import { putBytes, putText } from "../../../support/bytes.js";
+import { spellsAscii } from "../../../support/text-cache.js";
 import type { Properties, Publication } from "./sessions.js";
 import { keyIsSubject, topicToKey } from "./topics.js";
 
@@ -46,20 +54,15 @@ export function encodePublication(publication: Publication): Buffer | undefined 
   const headers = lines === "" ? PLAIN_BLOCKS[qos]! : Buffer.from(`${OPENING}${QOS}:${qos}\r\n${lines}\r\n`);
   if (keyBytes > SUBJECT_BYTES_MAX || headers.length > HEADER_BYTES_MAX) return undefined;
   const encoded = Buffer.allocUnsafe(LENGTHS_BYTES + keyBytes + headers.length + payload.length);
-  encoded.writeUInt16LE(keyBytes, 0);
-  encoded.writeUInt16LE(headers.length, 2);
-  encoded.writeUInt32LE(payload.length, 4);
-  encoded.write(key, LENGTHS_BYTES);
-  encoded.set(headers, LENGTHS_BYTES + keyBytes);
-  encoded.set(payload, encoded.length - payload.length);
+  putLengths(encoded, 0, keyBytes, headers.length, payload.length);
+  putBytes(encoded, putBytes(encoded, putText(encoded, LENGTHS_BYTES, key), headers), payload);
   return encoded;
 }
 
 /** Undefined if its topic has no subject. */
 export function toNats(encoded: Buffer, origin: Message["origin"]): Message | undefined {
   row.readMessage(encoded, 0);
-  const { subjectStart, subjectEnd: start, end, headerBytes } = row;
-  const subject = encoded.toString("utf8", subjectStart, start);
+  const { subject, start, end, headerBytes } = row.toMessage();
   return keyIsSubject(subject)
     ? { subject, reply: "", bytes: encoded, start, end, headerBytes, origin }
     : undefined;
@@ -77,8 +80,10 @@ export function decodePublication(encoded: Buffer): {
 /** A NATS client may have written them, so whatever an MQTT packet could not carry is left out. */
 export function readHeaders(bytes: Buffer, start: number, headerBytes: number): MessageHeaders {
   if (headerBytes === 0) return NO_HEADERS;
+  const qosAt = start + OPENING.length;
+  if (headerBytes === PLAIN_BLOCKS[0]!.length && spellsAscii(bytes, qosAt, qosAt + QOS.length, QOS))
+    return NO_HEADERS;
   const block = bytes.toString("utf8", start, start + headerBytes);
-  if (headerBytes === PLAIN_BLOCKS[0]!.length && block.startsWith(QOS, OPENING.length)) return NO_HEADERS;
   const own = new Map<string, string>();
   const user: [string, string][] = [];
   for (const line of block.split("\r\n").slice(1)) {

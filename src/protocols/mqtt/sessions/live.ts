@@ -25,10 +25,19 @@ interface Member {
   readonly options: SubscribeRequest;
 }
 
+interface Match {
+  readonly subject: string;
+  /** The first group that matches serves them all, so that overlapping subscriptions get one copy. */
+  readonly servedBy: SubjectGroup;
+  readonly takers: ReadonlyMap<LiveSubscriber, DeliveryOptions>;
+}
+
 export class LiveSubscriptions {
   readonly #router: Router;
   readonly #groups = new Map<string, SubjectGroup>();
   readonly #trie = new SubjectTrie<SubjectGroup>();
+  /** For the last message, unless a subscription has come or gone since, or the match depended on its publisher. */
+  #lastMatch: Match | undefined = undefined;
 
   constructor(router: Router) {
     this.#router = router;
@@ -50,7 +59,9 @@ export class LiveSubscriptions {
   #join(subject: string, member: Member): () => void {
     const group = this.#groups.get(subject) ?? this.#open(subject);
     group.members.add(member);
+    this.#lastMatch = undefined;
     return () => {
+      this.#lastMatch = undefined;
       if (!group.members.delete(member) || group.members.size > 0) return;
       this.#groups.delete(subject);
       this.#trie.remove(subject, group);
@@ -87,22 +98,32 @@ export class LiveSubscriptions {
     return () => this.#router.unsubscribe(subscription);
   }
 
-  /** The first group that matches serves them all, so that overlapping subscriptions get one copy. */
   #deliver(group: SubjectGroup, message: Message): boolean {
-    const groups = this.#trie.match(message.subject);
-    if (groups[0] !== group) return false;
+    const last = this.#lastMatch;
+    const match = last?.subject === message.subject ? last : this.#match(group, message);
+    const isServed = match?.servedBy === group && match.takers.size > 0;
+    const publication = isServed ? publicationOf(message) : undefined;
+    if (publication === undefined) return false;
+    for (const [listener, terms] of match!.takers) listener.deliverLive(publication, terms, message.origin);
+    return true;
+  }
+
+  /** Undefined if another group serves the message. */
+  #match(group: SubjectGroup, { subject, origin }: Message): Match | undefined {
+    const groups = this.#trie.match(subject);
+    if (groups[0] !== group) return undefined;
     const takers = new Map<LiveSubscriber, DeliveryOptions>();
+    let hasNoLocal = false;
     for (const { members } of groups) {
       for (const { listener, options } of members) {
-        const isOwn = options.noLocal && message.origin === listener.device;
-        if (!isOwn && !isHiddenFrom(options.filter, message.subject))
-          mergeDeliveryOptions(takers, listener, options);
+        hasNoLocal ||= options.noLocal;
+        const isOwn = options.noLocal && origin === listener.device;
+        if (!isOwn && !isHiddenFrom(options.filter, subject)) mergeDeliveryOptions(takers, listener, options);
       }
     }
-    const publication = takers.size === 0 ? undefined : publicationOf(message);
-    if (publication === undefined) return false;
-    for (const [listener, terms] of takers) listener.deliverLive(publication, terms, message.origin);
-    return true;
+    const match = { subject, servedBy: group, takers };
+    this.#lastMatch = hasNoLocal ? undefined : match;
+    return match;
   }
 }
 

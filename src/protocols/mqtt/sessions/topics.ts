@@ -1,6 +1,7 @@
 // Topics and subjects, mapped as nats-server maps them: a level is a token, an empty level is `/`, and a dot
 // within a level is `//`. Topics and filters given here are valid MQTT.
 import { ANY_TAIL, ANY_TOKEN } from "../../../subject/syntax.js";
+import { rememberingLast } from "../../../support/memo.js";
 
 const SHARE_PREFIX = "$share/";
 const EMPTY_LEVEL = "/";
@@ -26,15 +27,13 @@ export function hasSubject(topicOrPattern: string): boolean {
   return !HAS_NO_SUBJECT.test(topicOrPattern);
 }
 
-export function keyIsSubject(key: string): boolean {
-  return !KEY_IS_NO_SUBJECT.test(key);
-}
+export const keyIsSubject = rememberingLast((key) => !KEY_IS_NO_SUBJECT.test(key));
 
 /** What tries and indexes file a topic under: its subject, if it has one. No two topics share a key. */
-export function topicToKey(topic: string): string {
+export const topicToKey = rememberingLast((topic) => {
   if (!NEEDS_MAPPING.test(topic)) return topic.replaceAll("/", ".");
   return topic.split("/").map(levelToToken).join(".");
-}
+});
 
 /** The filters over keys that together take what a pattern does: two where `#` also matches its parent. */
 export function patternToKeys(pattern: string): string[] {
@@ -43,13 +42,13 @@ export function patternToKeys(pattern: string): string[] {
 }
 
 /** Undefined if no topic can stand for it. A slash that is not half of a pair is dropped. */
-export function subjectToTopic(subject: string): string | undefined {
+export const subjectToTopic = rememberingLast((subject) => {
   if (NOT_IN_A_TOPIC.test(subject)) return undefined;
   if (!subject.includes("/")) return subject.replaceAll(".", "/") || undefined;
   return (
     subject.replace(/\/\/|[./]/g, (found) => (found === "//" ? "." : found === "." ? "/" : "")) || undefined
   );
-}
+});
 
 /** A pattern that begins with a wildcard does not take a topic, or its key, that begins with `$`. */
 export function isHiddenFrom(pattern: string, topicOrKey: string): boolean {

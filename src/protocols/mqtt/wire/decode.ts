@@ -96,14 +96,20 @@ export function readConnect(fields: Fields, version: Version): ConnectPacket {
   };
 }
 
-export function readPublish(firstByte: number, fields: Fields, version: Version): DecodedPublish {
+/** A device mostly keeps to one topic, so its `lastTopic` is neither decoded nor checked again. */
+export function readPublish(
+  firstByte: number,
+  fields: Fields,
+  version: Version,
+  lastTopic = "",
+): DecodedPublish {
   const qos = levelIn(firstByte >> 1, "a PUBLISH has QoS 3");
   if (qos === 0 && firstByte & PublishFlag.duplicate) throw malformed("a PUBLISH at QoS 0 has the DUP flag");
-  const topic = fields.text();
+  const topic = fields.text(lastTopic);
   const packetId = qos === 0 ? 0 : fields.packetId();
   const properties = readProperties(fields, version, "PUBLISH");
-  if (topic !== "") checkTopic(topic);
-  else if (properties.topicAlias === undefined) throw protocolError("a PUBLISH has no topic");
+  if (topic === "" && properties.topicAlias === undefined) throw protocolError("a PUBLISH has no topic");
+  if (topic !== "" && topic !== lastTopic) checkTopic(topic);
   const payload = fields.bytes.subarray(fields.at, fields.end);
   return { packetId, topic, payload, qos, retain: (firstByte & PublishFlag.retain) !== 0, properties };
 }

@@ -2,7 +2,7 @@
 // are written straight into a connection's output, which also keeps user properties in their order.
 
 import { type IConnackPacket, generate, writeToStream } from "mqtt-packet";
-import { ByteWriter } from "../../../support/bytes.js";
+import { ByteWriter, putBytes, putText } from "../../../support/bytes.js";
 import type { Output } from "../../connection/output.js";
 import { FAILURE_MIN, Reason } from "../reasons.js";
 import type { DeviceDelivery } from "../sessions/sessions.js";
@@ -117,7 +117,9 @@ export class PublishPacket {
     writeText(out, this.#topic, this.#topicBytes);
     if (qos > 0) writeTwoBytes(out, packetId);
     if (this.#properties !== undefined) out.bytes(this.#properties);
-    output.add(payload);
+    if (out.length + payload.length <= out.buffer.length)
+      out.length = putBytes(out.buffer, out.length, payload);
+    else output.add(payload);
   }
 }
 
@@ -146,7 +148,7 @@ function writeTwoBytes(out: ByteWriter, value: number): ByteWriter {
 
 function writeText(out: ByteWriter, text: string, textBytes = Buffer.byteLength(text)): ByteWriter {
   const at = writeTwoBytes(out, textBytes).skip(textBytes);
-  out.buffer.write(text, at);
+  putText(out.buffer, at, text);
   return out;
 }
 

@@ -1,4 +1,5 @@
 import { isUtf8 } from "node:buffer";
+import { spellsAscii } from "../../../support/text-cache.js";
 import { Reason, Violation, malformed, protocolError } from "../reasons.js";
 import { parseFilter } from "../sessions/topics.js";
 
@@ -61,8 +62,10 @@ export class Fields {
     return this.bytes.subarray(this.skip(this.twoBytes()), this.at);
   }
 
-  text(): string {
+  /** `likely` is a string that this has given before. */
+  text(likely = ""): string {
     const start = this.skip(this.twoBytes());
+    if (spellsAscii(this.bytes, start, this.at, likely)) return likely;
     const text = this.bytes.toString("utf8", start, this.at);
     if (text.includes("\0")) throw malformed("a string holds a null character");
     // Decoding puts this character for whatever is ill-formed, but a client may also mean it.
