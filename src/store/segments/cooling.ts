@@ -32,7 +32,9 @@ export async function coolSegment(
   index.forEachRange(first, last, (from, through) => (count += through - from + 1));
   if (last - first >= SPAN_PER_MESSAGE_MAX * count) return false;
 
-  const range = await writePostings(segment, (sequence) => sequence >= first && index.has(sequence), owner);
+  const hasGaps = count <= last - first;
+  const exists = (sequence: number): boolean => sequence >= first && (!hasGaps || index.has(sequence));
+  const range = await writePostings(segment, exists, owner);
   if (range === undefined) return false;
   const sliceSpan = Math.ceil((tuning.rowsPerTurn * (last - first + 1)) / count);
   for (let from = first; from <= last; from += sliceSpan) {

@@ -197,15 +197,16 @@ export class ColdRows {
     this.last = Math.max(this.last, range.live.last);
   }
 
-  /** The message lies above all that the range has. */
-  add(range: ColdRange, sequence: number, id: number): void {
+  /** Takes `count` messages of one subject, from this sequence on. They lie above all that the range has. */
+  add(range: ColdRange, sequence: number, id: number, count: number): void {
+    const last = sequence + count - 1;
     const { live } = range;
     const bytesBefore = live.memoryBytes;
-    live.append(sequence, sequence);
-    if (live.count === 1) this.attach(range);
+    live.append(sequence, last);
+    if (live.count === count) this.attach(range);
     else this.memoryBytes += live.memoryBytes - bytesBefore;
-    if (sequence > this.last) this.last = sequence;
-    this.#count(id, sequence);
+    if (last > this.last) this.last = last;
+    this.#count(id, sequence, last);
   }
 
   /** The message must exist. */
@@ -251,11 +252,12 @@ export class ColdRows {
     }
   }
 
-  #count(id: number, sequence: number): void {
+  #count(id: number, first: number, last = first): void {
     const subjects = this.#subjects;
     const count = subjects.coldCount(id);
-    const low = count === 0 ? sequence : Math.min(sequence, subjects.coldLow(id));
-    subjects.setCold(id, count + 1, low, count === 0 ? sequence : Math.max(sequence, subjects.coldHigh(id)));
+    const low = count === 0 ? first : Math.min(first, subjects.coldLow(id));
+    const high = count === 0 ? last : Math.max(last, subjects.coldHigh(id));
+    subjects.setCold(id, count + last - first + 1, low, high);
   }
 
   #detach(range: ColdRange): void {

@@ -62,21 +62,32 @@ export class HotRows {
     this.count++;
   }
 
-  remove(sequence: number, id: number): void {
+  /** How many messages from this one on, through `last` at most, have consecutive sequences, one subject and one page. */
+  runLength(sequence: number, last: number): number {
+    const page = this.#existing(sequence);
+    const countMax = Math.min(last + 1, page.base + PAGE_SEQUENCES) - sequence;
+    let count = 1;
+    for (let at = this.#position; count < countMax && page.rows[at + NEXT] === 1; at += STRIDE) count++;
+    return count;
+  }
+
+  /** Removes a message, or with `count` a run that begins with it. */
+  remove(sequence: number, id: number, count = 1): void {
     const subjects = this.#subjects;
     const page = this.#existing(sequence);
     const { rows } = page;
     const at = this.#position;
+    const lastAt = at + (count - 1) * STRIDE;
     const previous = this.#before(sequence, rows[at + PREVIOUS]!);
-    const next = this.#after(sequence, rows[at + NEXT]!);
+    const next = this.#after(sequence + count - 1, rows[lastAt + NEXT]!);
     if (previous !== 0) this.#link(previous, NEXT, next);
     if (next !== 0) this.#link(next, PREVIOUS, previous);
     const first = previous === 0 ? next : subjects.hotFirst(id);
-    subjects.setHot(id, subjects.hotCount(id) - 1, first, next === 0 ? previous : subjects.hotLast(id));
+    subjects.setHot(id, subjects.hotCount(id) - count, first, next === 0 ? previous : subjects.hotLast(id));
 
-    rows[at + SUBJECT] = 0;
-    this.count--;
-    if (--page.liveCount === 0) {
+    for (let each = at; each <= lastAt; each += STRIDE) rows[each + SUBJECT] = 0;
+    this.count -= count;
+    if ((page.liveCount -= count) === 0) {
       page.free();
       this.#pages.splice(this.#pageIndexFrom(sequence), 1);
       this.#page = undefined;
@@ -167,9 +178,10 @@ export class HotRows {
 
   describe(first: number, last: number, visit: (row: Row, subjectId: number) => void): void {
     const row = new Row();
+    let lastId = 0;
     for (const page of this.#pagesIn(first, last)) {
       for (let at = page.seek(first); at < page.end && page.sequenceAt(at) <= last; at += STRIDE)
-        if (page.rows[at + SUBJECT] !== 0) visit(row, this.#fill(page, at, row));
+        if (page.rows[at + SUBJECT] !== 0) visit(row, (lastId = this.#fill(page, at, row, lastId)));
     }
   }
 
@@ -177,16 +189,19 @@ export class HotRows {
     return this.#pages.slice(this.#pageIndexFrom(first), this.#pageIndexFrom(last) + 1);
   }
 
-  #fill(page: Page, at: number, row: Row): number {
+  /** The row may have a subject already, whose id is `knownId`. */
+  #fill(page: Page, at: number, row: Row, knownId = 0): number {
     const { rows } = page;
-    const { names } = this.#subjects;
     const id = rows[at + SUBJECT]!;
     row.sequence = page.sequenceAt(at);
     row.seconds = rows[at + SECONDS]!;
     row.nanoseconds = rows[at + NANOSECONDS]!;
-    row.bytes = names.bytesOf(id);
-    row.subjectStart = names.startOf(id);
-    row.subjectBytes = names.lengthOf(id);
+    if (id !== knownId) {
+      const { names } = this.#subjects;
+      row.bytes = names.bytesOf(id);
+      row.subjectStart = names.startOf(id);
+      row.subjectBytes = names.lengthOf(id);
+    }
     row.headerBytes = rows[at + OFFSET_AND_HEADER]! >>> 16;
     row.payloadBytes = rows[at + PAYLOAD]!;
     return id;

@@ -211,11 +211,12 @@ export class MessageIndex implements PagedMessages {
 
   cool(range: ColdRange, first: number, last: number): void {
     const { hot, cold } = this;
-    for (let at = hot.next(first); at !== 0 && at <= last; at = hot.next(at + 1)) {
+    for (let at = hot.next(first), count; at !== 0 && at <= last; at = hot.next(at + count)) {
       const id = hot.subjectOf(at);
       if (at === this.first) this.#oldestId = hot.read(at, this.#oldest);
-      cold.add(range, at, id);
-      hot.remove(at, id);
+      count = hot.runLength(at, last);
+      cold.add(range, at, id, count);
+      hot.remove(at, id, count);
     }
   }
 

@@ -1,6 +1,6 @@
 // The commands of a stream's log. Their numbers and layouts are part of the store's format.
 import type { OutboxSource } from "../../replica/outbox.js";
-import { readRow, Row, writeMessage } from "../../store/segments/record.js";
+import { messageEnd, readRow, Row, writeMessage } from "../../store/segments/record.js";
 import { type ByteReader, type ByteWriter, readChoice } from "../../support/bytes.js";
 import type { Content } from "../../support/headers.js";
 import type { Range } from "../../support/ranges.js";
@@ -173,6 +173,15 @@ export function readStreamCommand(reader: ByteReader): StreamCommand {
     default:
       throw new Error(`unknown stream command with tag ${tag}`);
   }
+}
+
+/** Moves to the next command that is no plain publish. False if there is none. */
+export function skipPublishes(reader: ByteReader): boolean {
+  const { buffer } = reader;
+  let { at } = reader;
+  while (at < buffer.length && buffer[at] === PUBLISH) at = messageEnd(buffer, at + 1);
+  reader.at = at;
+  return !reader.done;
 }
 
 function readAck(reader: ByteReader): Ack {

@@ -1,14 +1,14 @@
 // What commands are about to read of the index, for `MessageIndex.prefetch`. Nothing here changes the state, and nothing
 // depends on its being complete: whatever it leaves out is read when the command needs it, while the node waits.
 import type { CommandBatch } from "../../replica/command-batch.js";
+import { ByteReader } from "../../support/bytes.js";
 import { Filter } from "../index/filter.js";
-import type { StreamCommand } from "./commands.js";
+import { readStreamCommand, skipPublishes, type StreamCommand } from "./commands.js";
 import { type ConsumerConfig, filtersOf } from "./config.js";
 import { ConsumerState } from "./consumer/consumer-state.js";
 import { type GrantLimits, LOCAL } from "./consumer/consumer.js";
 import { startConsumer } from "./consumer/lifecycle.js";
 import { NONE } from "./consumer/pending.js";
-import { streamCommandsOf } from "./machine.js";
 import { isBroad } from "./removals.js";
 import type { MachineState } from "./state.js";
 
@@ -22,7 +22,8 @@ export function rehearseBatch(state: MachineState, batch: CommandBatch): void {
     messages.describe(index.next(index.first + 1));
     messages.describe(index.next(index.first + batch.count + messages.limits.expirySlice));
   }
-  for (const command of streamCommandsOf(batch)) rehearseCommand(state, command);
+  for (const reader = new ByteReader(batch.commands); skipPublishes(reader);)
+    rehearseCommand(state, readStreamCommand(reader));
 }
 
 function rehearseCommand(state: MachineState, command: StreamCommand<unknown>): void {
