@@ -1,10 +1,12 @@
 import { renameSync, rmSync, writeFileSync, writeSync } from "node:fs";
 import { join } from "node:path";
+import { setFlagsFromString } from "node:v8";
 import { ConfigError, locate } from "../../config/language/tree.js";
 import type { Options } from "../../config/options.js";
 import type { Logger } from "../../platform/logger.js";
 import { machineMemoryBytes } from "../../platform/node/machine.js";
 import { createNodePlatform } from "../../platform/node/platform.js";
+import { poller } from "../../platform/node/poller.js";
 import { localUrl, schemesOf } from "../../server/addresses.js";
 import { launch, type Launched } from "../../server/launch.js";
 import type { Commit, Reloadable } from "../../server/reload.js";
@@ -29,6 +31,8 @@ export async function serve(invocation: Invocation, settled: Settled, welcome: b
   const limitBytes = machineMemoryBytes(options.memoryLimitBytes);
   const platform = createNodePlatform(limitBytes);
   const heap = new HeapGovernor(limitBytes, platform.budget, log);
+  poller.isEnabled = true;
+  optimiseEarly();
   process.on("exit", () => log.drain());
   // Before the start, so that a signal during recovery does not cut it short.
   const stopAsked = trapSignals(log);
@@ -81,6 +85,14 @@ export async function serve(invocation: Invocation, settled: Settled, welcome: b
     await launched?.close().catch(() => {});
     files.remove();
   }
+}
+
+/**
+ * Node.js 20 has no compiler between its baseline and its best, and by default takes ten thousand commits to optimise a
+ * path so long. With a quarter of that wait, a fresh server is about a quarter faster. Later versions do not have the flag.
+ */
+function optimiseEarly(): void {
+  if (process.versions.v8.startsWith("11.")) setFlagsFromString("--interrupt-budget=16384");
 }
 
 function inMebibytes(bytes: number): string {

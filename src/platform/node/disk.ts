@@ -15,6 +15,7 @@ import {
   writeFully,
 } from "./descriptor.js";
 import { diskSpace } from "./disk-space.js";
+import { poller } from "./poller.js";
 
 const FILE_MODE = 0o600;
 const FOLDER_MODE = 0o700;
@@ -137,11 +138,10 @@ export class NodeFile implements File {
   }
 
   writeThrough(position: number, parts: readonly Buffer[]): Promise<void> {
-    return this.#whileOpen(async () => {
-      const syncing = (this.#syncingDescriptor ??= await (this.#syncing ??= openSyncing(this.#descriptor)));
-      await writeFully(syncing ?? this.#descriptor, position, parts);
-      if (syncing === undefined) await syncData(this.#descriptor);
-    });
+    const syncing = this.#syncingDescriptor;
+    const write = (): Promise<void> =>
+      syncing === undefined ? this.#writeAndSync(position, parts) : writeFully(syncing, position, parts);
+    return this.#whileOpen(write, this.#finishSync);
   }
 
   resize(length: number): Promise<void> {
@@ -154,6 +154,12 @@ export class NodeFile implements File {
 
   close(): Promise<void> {
     return (this.#closing ??= this.#closeWhenFinished());
+  }
+
+  async #writeAndSync(position: number, parts: readonly Buffer[]): Promise<void> {
+    const syncing = (this.#syncingDescriptor = await (this.#syncing ??= openSyncing(this.#descriptor)));
+    await writeFully(syncing ?? this.#descriptor, position, parts);
+    if (syncing === undefined) await syncData(this.#descriptor);
   }
 
   /** A descriptor's number is reused at once, so a late write would land in some other file. */
@@ -173,15 +179,24 @@ export class NodeFile implements File {
     return this.#whileOpen(() => backgroundDisk.run(operation));
   }
 
-  async #whileOpen<T>(operation: () => Promise<T>): Promise<T> {
-    if (this.#closing !== undefined) throw Object.assign(new Error("the file is closed"), { code: "EBADF" });
+  /** Gives the operation's own promise, so that the journal hears of a sync with no step in between. */
+  #whileOpen<T>(operation: () => Promise<T>, finish = this.#finish): Promise<T> {
+    if (this.#closing !== undefined)
+      return Promise.reject(Object.assign(new Error("the file is closed"), { code: "EBADF" }));
+    const running = operation();
     this.#unfinished++;
-    try {
-      return await operation();
-    } finally {
-      if (--this.#unfinished === 0) this.#onFinished?.();
-    }
+    running.then(finish, finish);
+    return running;
   }
+
+  readonly #finish = (): void => {
+    if (--this.#unfinished === 0) this.#onFinished?.();
+  };
+
+  readonly #finishSync = (): void => {
+    poller.noteEvent();
+    this.#finish();
+  };
 }
 
 /** Gives undefined where a write and a sync have to be separate calls. */

@@ -5,6 +5,7 @@ import { assert } from "../../support/assert.js";
 import { asError } from "../../support/errors.js";
 import type { Address, Connection, ConnectionHandler, Listener, Network } from "../network.js";
 import type { TlsOffer, TlsSession } from "../tls.js";
+import { poller } from "./poller.js";
 
 /** Every client reconnects at once after a restart. The kernel lowers this to its own limit. */
 const BACKLOG = 65_535;
@@ -91,8 +92,12 @@ export class NodeConnection implements Connection {
 
   start(handler: ConnectionHandler): void {
     this.#handler = handler;
-    if (this.#closed) setImmediate(() => handler.onClose());
-    else this.#socket.on("data", (bytes: Buffer) => handler.onData(bytes)).resume();
+    if (this.#closed) return void setImmediate(() => handler.onClose());
+    const onData = (bytes: Buffer): void => {
+      poller.noteRead(bytes.length);
+      handler.onData(bytes);
+    };
+    this.#socket.on("data", onData).resume();
   }
 
   write(bytes: Buffer, onWritten?: () => void): void {

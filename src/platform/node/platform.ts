@@ -11,6 +11,7 @@ import type { Platform } from "../platform.js";
 import { NodeDisk } from "./disk.js";
 import { machineMemoryBytes } from "./machine.js";
 import { NodeNetwork } from "./network.js";
+import { poller } from "./poller.js";
 
 const deflate = promisify(deflateRaw);
 const inflate = promisify(inflateRaw);
@@ -94,7 +95,7 @@ export function createNodePlatform(memoryLimitBytes = machineMemoryBytes()): Pla
     clock,
     compression: nodeCompression,
     disk: new NodeDisk(),
-    idleMs: () => performance.eventLoopUtilization().idle,
+    idleMs: () => performance.eventLoopUtilization().idle + poller.idleMs,
     network: new NodeNetwork(),
     random: { fraction: () => Math.random(), bytes: (length) => randomBytes(length) },
   };
