@@ -354,12 +354,13 @@ export class LinkWriter {
   #schedule(): void {
     if (this.#deferred || this.#state === "ended") return;
     this.#deferred = true;
-    this.#clock.defer(() => {
-      this.#deferred = false;
-      this.#hurried = false;
-      this.flush();
-    });
+    this.#clock.defer(this.#onTurnEnd);
   }
+
+  readonly #onTurnEnd = (): void => {
+    this.#deferred = this.#hurried = false;
+    this.flush();
+  };
 
   /** The first Raft frames of a turn leave as soon as their sender returns; the rest share one write. */
   #hurry(): void {
@@ -369,7 +370,19 @@ export class LinkWriter {
   }
 
   flush(): void {
+    this.writeQueued();
+    this.#wakeWaiters();
+  }
+
+  /** Whatever lets it write more also schedules a flush, which wakes those who wait for a lane. */
+  writeQueued(): void {
     if (this.#state === "ended" || this.#blocked) return;
+    const { raft, core, bulk } = this.#lanes;
+    if (
+      this.#state === "open" &&
+      this.#signals.size + raft.queuedBytes + core.queuedBytes + bulk.queuedBytes === 0
+    )
+      return;
     this.#gatherSignals();
     while (this.#connection.pendingBytes < LINK_CHUNK_BYTES_MAX) {
       const lane = this.#nextLane();
@@ -384,7 +397,6 @@ export class LinkWriter {
     this.#writeGathered();
     this.#count();
     this.#blocked = this.#connection.pendingBytes >= LINK_CHUNK_BYTES_MAX;
-    this.#wakeWaiters();
   }
 
   #gatherSignals(): void {

@@ -105,6 +105,10 @@ export class PeerLink implements Peer, ConnectionHandler, LinkReaderHandler {
     this.writer.flush();
   }
 
+  writeQueued(): void {
+    this.writer.writeQueued();
+  }
+
   congested(lane: Lane): boolean {
     return this.writer.congested(lane);
   }

@@ -118,6 +118,8 @@ export interface Peer {
   queuedBytes(lane: Lane): number;
   /** Writes what is queued without waiting for the turn to end. Those who wait for a lane may be called back. */
   flush(): void;
+  /** As `flush`, but those who wait are called back only at the end of the turn. */
+  writeQueued(): void;
   /** Whether so much is queued on the lane that a sender who can wait should. */
   congested(lane: Lane): boolean;
   /** Calls back once, when the lane is no longer congested or the link has ended. */

@@ -23,29 +23,31 @@ const MESSAGE_KINDS: readonly RaftMessage["kind"][] = [
   "takeOver",
 ];
 const ENTRY_KINDS: readonly Entry["kind"][] = ["command", "empty", "membership"];
+const NO_ENTRIES: readonly Entry[] = [];
 const GRANTS = [false, true];
 
-/** A number takes up to 8 bytes. An append has the most, nine, and each of its entries has three more. */
-const FIELDS_BYTES_MAX = 9 * 8;
+/** A number takes up to 8 bytes. An append has the most, ten, and each of its entries has three more. */
+const FIELDS_BYTES_MAX = 10 * 8;
 const ENTRY_FIELDS_BYTES_MAX = 3 * 8;
-const SHARED_DATA_BYTES_MIN = 2 * 1024 * 1024;
+const SHARED_DATA_BYTES_MIN = 16 * 1024;
 
-/** Leaves out `from` and `to`, which the link knows. */
-export function encodeMessage(message: RaftMessage): Buffer {
-  const writer = new ByteWriter(bytesMax(message));
-  writer.count(MESSAGE_KINDS.indexOf(message.kind)).count(message.term);
-  return writeBody(writer, message).view();
-}
-
-/** The same bytes in parts. A large entry that ends the message is a part itself, which spares a copy for each follower. */
-export function encodeMessageParts(message: RaftMessage): Buffer[] {
-  const last = message.kind === "append" ? message.entries.at(-1) : undefined;
-  if (message.kind !== "append" || last === undefined || last.data.length < SHARED_DATA_BYTES_MIN)
-    return [encodeMessage(message)];
-  const entries = message.entries.with(-1, { ...last, data: last.data.subarray(0, 0) });
-  // The last byte is the length of the empty data.
-  const head = encodeMessage({ ...message, entries }).subarray(0, -1);
-  return [head, new ByteWriter(8).count(last.data.length).view(), last.data];
+/**
+ * Gives the bytes in parts, after the id of a group if there is one. It leaves out `from` and `to`, which the link knows. A large entry's
+ * data is a part itself, which spares a copy for each follower.
+ */
+export function encodeMessage(message: RaftMessage, group?: number): Buffer[] {
+  const writer = new ByteWriter(copiedBytesMax(message));
+  if (group !== undefined) writer.count(group);
+  writeBody(writer.count(MESSAGE_KINDS.indexOf(message.kind)).count(message.term), message);
+  const parts: Buffer[] = [];
+  let start = 0;
+  for (const { term, kind, data } of message.kind === "append" ? message.entries : NO_ENTRIES) {
+    writer.count(term).count(ENTRY_KINDS.indexOf(kind)).count(data.length);
+    if (data.length < SHARED_DATA_BYTES_MIN) writer.raw(data);
+    else parts.push(writer.buffer.subarray(start, (start = writer.length)), data);
+  }
+  parts.push(writer.buffer.subarray(start, writer.length));
+  return parts;
 }
 
 /** Entry data are views of `input`. Throws `MalformedError`. */
@@ -58,10 +60,10 @@ export function decodeMessage(input: Buffer, from: string, to: string): RaftMess
 }
 
 /** With room for all of it from the start, entries are copied only once. */
-function bytesMax(message: RaftMessage): number {
+function copiedBytesMax(message: RaftMessage): number {
   let bytes = FIELDS_BYTES_MAX;
-  if (message.kind === "append")
-    for (const { data } of message.entries) bytes += ENTRY_FIELDS_BYTES_MAX + data.length;
+  for (const { data } of message.kind === "append" ? message.entries : NO_ENTRIES)
+    bytes += ENTRY_FIELDS_BYTES_MAX + (data.length < SHARED_DATA_BYTES_MIN ? data.length : 0);
   return bytes;
 }
 
@@ -117,6 +119,7 @@ function readBody(reader: Reader, kind: RaftMessage["kind"], envelope: Envelope)
   }
 }
 
+/** All but the entries themselves. */
 function writeAppend(
   writer: ByteWriter,
   { sequence, previous, commitIndex, cure, entries }: Append,
@@ -124,9 +127,7 @@ function writeAppend(
   writePosition(writer.count(sequence), previous).count(commitIndex);
   if (cure === null) writer.count(0);
   else writer.count(cure.amnesia).count(cure.index);
-  writer.count(entries.length);
-  for (const { term, kind, data } of entries) writer.count(term).count(ENTRY_KINDS.indexOf(kind)).bytes(data);
-  return writer;
+  return writer.count(entries.length);
 }
 
 function readAppend(reader: Reader, { from, to, term }: Envelope): Append {

@@ -19,7 +19,7 @@ const NO_DATA = Buffer.alloc(0);
 
 /** One replica's term as leader. After anything happens to it, `advance` draws the consequences. */
 export class Leadership {
-  readonly followers = new Map<string, Progress>();
+  followers: readonly Progress[] = [];
   /** The leader's own first entry. Until it is committed, the commit index may be short of the truth. */
   readonly firstIndex: number;
   transfer: { readonly follower: Progress; ticks: number; asked: boolean } | undefined;
@@ -41,7 +41,7 @@ export class Leadership {
 
   get awake(): boolean {
     if (this.transfer !== undefined || this.#reads.count > 0) return true;
-    for (const follower of this.followers.values()) if (follower.isUp && !follower.isSettled) return true;
+    for (const follower of this.followers) if (follower.isUp && !follower.isSettled) return true;
     return false;
   }
 
@@ -65,6 +65,11 @@ export class Leadership {
     return this.#replica.commitIndex >= Math.max(this.firstIndex, this.#replica.log.membershipIndex);
   }
 
+  followerOf(id: string): Progress | undefined {
+    for (const follower of this.followers) if (follower.id === id) return follower;
+    return undefined;
+  }
+
   append(kind: Entry["kind"], data: Buffer): number {
     const { log, term, host } = this.#replica;
     const entry = { index: log.lastIndex + 1, term, kind, data };
@@ -80,11 +85,9 @@ export class Leadership {
     const removed = voters.filter((id) => !next.voters.includes(id));
     if (next.voters.length === 0 || !isWellFormed(next) || added.length + removed.length > 1)
       return "invalid";
-    if (added.some((id) => this.followers.get(id)?.keepsUp !== true)) return "not-caught-up";
+    if (added.some((id) => this.followerOf(id)?.keepsUp !== true)) return "not-caught-up";
     // One that has not answered yet may turn out to have amnesia, which only a majority without it can cure.
-    if (
-      !isMajority(next.voters, (id) => id === this.#replica.self || this.followers.get(id)?.isWhole === true)
-    )
+    if (!isMajority(next.voters, (id) => id === this.#replica.self || this.followerOf(id)?.isWhole === true))
       return "no-quorum";
     this.#addFollowers(next);
     this.#hasLeavers = true;
@@ -98,14 +101,14 @@ export class Leadership {
   }
 
   startTransfer(to: string): boolean {
-    const follower = this.followers.get(to);
+    const follower = this.followerOf(to);
     if (follower === undefined || !this.#maySucceed(follower)) return false;
     if (this.transfer?.follower !== follower) this.transfer = { follower, ticks: 0, asked: false };
     return true;
   }
 
   onReply(reply: Accepted | Rejected): void {
-    const follower = this.followers.get(reply.from);
+    const follower = this.followerOf(reply.from);
     if (follower === undefined || !follower.isCurrent(reply)) return;
     if (reply.amnesia !== 0 && reply.amnesia !== follower.amnesia) {
       return follower.onAmnesia(reply.amnesia, this.append("empty", NO_DATA));
@@ -117,8 +120,7 @@ export class Leadership {
   }
 
   tick(): void {
-    for (const follower of this.followers.values())
-      follower.tick(follower.answeredSequence < this.#reads.sequence);
+    for (const follower of this.followers) follower.tick(follower.answeredSequence < this.#reads.sequence);
     if (this.transfer === undefined) return;
     this.transfer.ticks++;
     this.transfer.asked = false;
@@ -126,7 +128,7 @@ export class Leadership {
 
   advance(): void {
     this.#advanceCommit();
-    for (const follower of this.followers.values()) {
+    for (const follower of this.followers) {
       if (follower.amnesia !== 0) this.#advanceCure(follower);
       follower.pump();
     }
@@ -137,7 +139,7 @@ export class Leadership {
 
   /** Spares the group the wait for an election when its leader has been removed. */
   nameSuccessor(): void {
-    const able = [...this.followers.values()].filter((follower) => this.#maySucceed(follower));
+    const able = this.followers.filter((follower) => this.#maySucceed(follower));
     const [best] = able.toSorted((one, other) => other.matchIndex - one.matchIndex);
     if (best !== undefined) this.#replica.notify(best.id, "takeOver");
   }
@@ -148,33 +150,31 @@ export class Leadership {
 
   #addFollowers(membership: Membership): void {
     for (const id of membersOf(membership)) {
-      if (id === this.#replica.self || this.followers.has(id)) continue;
-      this.followers.set(id, new Progress(this.#replica, this.#sequencer, id));
+      if (id === this.#replica.self || this.followerOf(id) !== undefined) continue;
+      this.followers = [...this.followers, new Progress(this.#replica, this.#sequencer, id)];
     }
   }
 
   #dropLeavers(): void {
     const members = membersOf(this.#replica.log.membership);
-    for (const follower of this.followers.values()) {
-      if (members.includes(follower.id)) continue;
-      follower.ping();
-      this.followers.delete(follower.id);
-    }
+    for (const follower of this.followers) if (!members.includes(follower.id)) follower.ping();
+    this.followers = this.followers.filter(({ id }) => members.includes(id));
     this.#hasLeavers = false;
   }
 
   #agreed(own: number, field: "matchIndex" | "answeredSequence"): number {
     const { self, log } = this.#replica;
-    if (this.followers.size === 0) return own;
+    if (this.followers.length === 0) return own;
     return majorityValue(log.membership.voters, (voter) => {
       if (voter === self) return own;
-      const follower = this.followers.get(voter);
+      const follower = this.followerOf(voter);
       return follower?.amnesia === 0 ? follower[field] : 0;
     });
   }
 
   #advanceCommit(): void {
     const replica = this.#replica;
+    if (replica.commitIndex === replica.log.lastIndex) return;
     const index = this.#agreed(replica.log.savedIndex, "matchIndex");
     // An earlier term's entry can be replaced even when a majority holds it (figure 8 of the paper).
     if (index >= this.firstIndex && index > replica.commitIndex) replica.commitIndex = index;
@@ -200,7 +200,7 @@ export class Leadership {
     if (replica.commitIndex < this.firstIndex) return;
     while (reads.count > 0) {
       if (reads.startRound(this.#sequencer.next)) {
-        for (const follower of this.followers.values()) if (replica.isVoter(follower.id)) follower.ping();
+        for (const follower of this.followers) if (replica.isVoter(follower.id)) follower.ping();
       }
       if (this.#agreed(Infinity, "answeredSequence") < reads.sequence) return;
       reads.finishRound(replica.host, replica.commitIndex);

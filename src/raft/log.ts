@@ -2,6 +2,9 @@ import { assert } from "../support/assert.js";
 import { decodeMembership } from "./codec.js";
 import type { Base, Entry, Membership, Position } from "./types.js";
 
+/** A log with no followers is compacted after each entry, which must not make two new arrays. */
+const COMPACTED_SLOTS_MIN = 16;
+
 interface Change {
   readonly index: number;
   readonly membership: Membership;
@@ -124,11 +127,11 @@ export class RaftLog {
       this.#baseMembership = this.membershipAt(throughIndex);
       this.#changes = this.#changes.filter((change) => change.index > throughIndex);
     }
-    this.#slots.fill(undefined, this.#head, head);
+    for (let slot = this.#head; slot < head; slot++) this.#slots[slot] = undefined;
     this.#head = head;
     this.baseIndex = throughIndex;
     this.savedIndex = Math.max(this.savedIndex, throughIndex);
-    if (head * 2 < this.#slots.length) return;
+    if (head < COMPACTED_SLOTS_MIN || head * 2 < this.#slots.length) return;
     this.#slots = this.#slots.slice(head);
     this.#totals = this.#totals.slice(head);
     this.#head = 0;

@@ -124,8 +124,8 @@ export class Raft {
   }
 
   /** A live view of each follower. Empty unless leading. */
-  progress(): FollowerStatus[] {
-    return [...(this.#leadership?.followers.values() ?? [])];
+  progress(): readonly FollowerStatus[] {
+    return this.#leadership?.followers ?? [];
   }
 
   /** The entry after the last applied, if it is committed and saved here. It repeats until `applied`. */
@@ -242,7 +242,7 @@ export class Raft {
   peerUp(id: string): void {
     this.#replica.setUp(id, true);
     if (this.#replica.isVoter(id)) this.#replica.doubt?.onPeerUp(id);
-    this.#leadership?.followers.get(id)?.probe();
+    this.#leadership?.followerOf(id)?.probe();
     if (this.#following.leader === id) this.#following.leader = undefined;
     if (this.leader === undefined && this.#replica.isVoter(id)) this.#replica.notify(id, "leaderless");
     this.#settle();
@@ -250,7 +250,7 @@ export class Raft {
 
   /** Answers `sendCheckpoint`. `ok` means that the follower has installed it, or had no need of it. */
   checkpointSent(to: string, ok: boolean): void {
-    this.#leadership?.followers.get(to)?.onCheckpointSent(ok);
+    this.#leadership?.followerOf(to)?.onCheckpointSent(ok);
     this.#settle();
   }
 
@@ -313,7 +313,7 @@ export class Raft {
 
   /** With no heartbeats in a group, this is how a follower finds its leader, and a leader is known to have quit. */
   #onLeaderless({ from, term }: RaftMessage): void {
-    this.#leadership?.followers.get(from)?.probe();
+    this.#leadership?.followerOf(from)?.probe();
     if (from === this.#following.leader && term >= this.term) this.#following.leader = undefined;
   }
 

@@ -299,16 +299,18 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
   /**
    * Gives the writer to put one command in, at once. Only while `leading`. It stands for `count` of them. A throw while
    * writing must quarantine the group, which drops the batch, since half a command would stop every replica for good.
+   * Unless it `isAwaited`, it starts no sync of its own at once, which the next command would have to wait out.
    */
-  command(waiter: Waiter, count = 1): ByteWriter {
+  command(waiter: Waiter, count = 1, isAwaited = true): ByteWriter {
     assert(this.leading, "only a leader is given commands");
     const { log, store } = this.store;
     if ((this.#proposals.open?.writer.length ?? 0) >= store.context.tuning.entryBytes) this.#propose();
     let { open } = this.#proposals;
     if (open === undefined) {
       open = this.#proposals.begin(store.context.platform.clock.monotonicMs());
-      log.wake(this.#consensus!);
+      if (!isAwaited) log.wakeSoon?.(this.#consensus!);
     }
+    if (isAwaited || log.wakeSoon === undefined) this.#hurry(open);
     log.noteCommand?.();
     open.waiters.push(waiter);
     open.count += count;
@@ -327,7 +329,8 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
 
   /** Resolves once every command given so far has been applied or given up; undefined if that is so already. */
   drained(): Promise<void> | undefined {
-    const { newest } = this.#proposals;
+    const { open, newest } = this.#proposals;
+    if (open !== undefined) this.#hurry(open);
     return newest && new Promise((resolve) => newest.barriers.push(resolve));
   }
 
@@ -418,6 +421,12 @@ export class Group<Waiter> implements ConsensusClient, Checkpointed, Runnable {
     this.#setup.checkpointer.remove(this);
     await this.#checkpoints.run(() => this.store.close());
     this.#setup.quarantines.setOwn(this.id, undefined);
+  }
+
+  #hurry(open: Proposal<Waiter>): void {
+    if (open.isAwaited) return;
+    open.isAwaited = true;
+    this.store.log.wake(this.#consensus!);
   }
 
   #isOwnFault(error: unknown): boolean {

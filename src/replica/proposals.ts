@@ -9,6 +9,8 @@ export interface Proposal<Waiter> {
   readonly waiters: Waiter[];
   /** See `CommandBatch.count`. */
   count: number;
+  /** Someone waits for it, and the log has been told. */
+  isAwaited: boolean;
   /** Called after it is applied or given up. */
   readonly barriers: (() => void)[];
   /** By the monotonic clock. */
@@ -41,7 +43,16 @@ export class Proposals<Waiter> {
   /** A busy group's batches are much of a size, so the last one says how much room the next needs. */
   begin(beganMs: number): Proposal<Waiter> {
     const writer = beginCommandBatch(Math.max(CAPACITY_BYTES_MIN, Math.ceil(1.25 * this.#lastBytes)));
-    return (this.#open = { writer, waiters: [], count: 0, barriers: [], beganMs, index: 0, term: 0 });
+    return (this.#open = {
+      writer,
+      waiters: [],
+      count: 0,
+      isAwaited: false,
+      barriers: [],
+      beganMs,
+      index: 0,
+      term: 0,
+    });
   }
 
   /** The open proposal is in the log. */

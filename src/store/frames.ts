@@ -1,6 +1,6 @@
 // What every file shares: a header that names its kind and format, and then checksummed frames. Every body goes
-// to the disk through `encodeFrame` and comes back through `readFrame`, so those two are where a cipher goes: inside
-// the checksum, which then tells damage from a wrong key.
+// to the disk through `encodeFrame` or `sealFrame` and comes back through `readFrame`, so those are where a cipher goes:
+// inside the checksum, which then tells damage from a wrong key.
 import { crc32 } from "node:zlib";
 import type { Random } from "../platform/random.js";
 import type { File } from "../platform/disk.js";
@@ -12,6 +12,7 @@ export const FILE_HEADER_BYTES = 16;
 export const SALT_BYTES = 8;
 /** The salt, the length of the body, and a checksum of all three. */
 export const FRAME_HEADER_BYTES = 16;
+const CHECKSUM_BYTES = 4;
 
 const MAGIC = {
   superblock: "HOLDFSTM",
@@ -69,6 +70,17 @@ export function checkFileHeader(kind: FileKind, bytes: Buffer, path: string): bo
  */
 export function encodeFrame(salt: Buffer, body: readonly Buffer[]): Buffer[] {
   return [frameHeader(salt, body), ...body];
+}
+
+/** As `encodeFrame`, in place: the body lies in `bytes` up to `end`, behind room for its header at `start`. */
+export function sealFrame(salt: Buffer, bytes: Buffer, start: number, end: number): void {
+  // The salt and the length first lie right before the body, so that one call sums all three.
+  const summed = start + CHECKSUM_BYTES;
+  bytes.set(salt, summed);
+  bytes.writeUInt32LE(end - start - FRAME_HEADER_BYTES, summed + SALT_BYTES);
+  const checksum = crc32(bytes.subarray(summed, end));
+  bytes.copyWithin(start, summed, start + FRAME_HEADER_BYTES);
+  bytes.writeUInt32LE(checksum, start + FRAME_HEADER_BYTES - CHECKSUM_BYTES);
 }
 
 /**

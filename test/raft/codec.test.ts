@@ -5,7 +5,6 @@ import {
   decodeMessage,
   encodeMembership,
   encodeMessage,
-  encodeMessageParts,
   MalformedError,
 } from "../../src/raft/codec.js";
 
@@ -46,11 +45,12 @@ const messages = [
   { ...envelope, kind: "leaderless" },
   { ...envelope, kind: "takeOver" },
 ];
+const encode = (message) => Buffer.concat(encodeMessage(message));
 const decode = (bytes) => decodeMessage(bytes, "a", "b");
-const withEntry = (fields) => encodeMessage({ ...append, entries: [{ ...append.entries[0], ...fields }] });
+const withEntry = (fields) => encode({ ...append, entries: [{ ...append.entries[0], ...fields }] });
 
 test.each(messages)("$kind comes back as it was, and not when cut short or lengthened", (message) => {
-  const bytes = encodeMessage(message);
+  const bytes = encode(message);
   expect(decode(bytes)).toEqual(message);
   for (let length = 0; length < bytes.length; length++) {
     expect(() => decode(bytes.subarray(0, length))).toThrow(MalformedError);
@@ -59,7 +59,7 @@ test.each(messages)("$kind comes back as it was, and not when cut short or lengt
 });
 
 test("entry data is a view of the input", () => {
-  const bytes = encodeMessage(append);
+  const bytes = encode(append);
   const { entries } = decode(bytes);
   bytes.write("P", bytes.indexOf("payload"));
   expect(entries[0].data.toString()).toBe("Payload");
@@ -72,14 +72,14 @@ test.each([
   ["terms that fall", withEntry({ term: 1 })],
   ["an entry newer than its sender", withEntry({ term: 301 })],
   ["a membership entry that is none", withEntry({ kind: "membership" })],
-  ["more saved than received", encodeMessage({ ...accepted, savedIndex: 6 })],
+  ["more saved than received", encode({ ...accepted, savedIndex: 6 })],
 ])("%s is rejected", (_name, bytes) => {
   expect(() => decode(bytes)).toThrow(MalformedError);
 });
 
 test("a changed byte gives a message or a MalformedError, and nothing else", () => {
   const property = fc.property(fc.constantFrom(...messages), fc.nat(), fc.nat(255), (message, at, byte) => {
-    const bytes = encodeMessage(message);
+    const bytes = encode(message);
     bytes[at % bytes.length] = byte;
     try {
       return decode(bytes).from === "a";
@@ -97,10 +97,15 @@ test("a membership comes back as it was, unless it names a member twice", () => 
   );
 });
 
-test("a message in parts has the same bytes, and a large last entry is not copied", () => {
-  const data = Buffer.alloc(3 << 20, "large");
-  const large = { ...append, entries: [append.entries[0], { ...append.entries[1], kind: "command", data }] };
-  for (const message of [...messages, large])
-    expect(Buffer.concat(encodeMessageParts(message)).equals(encodeMessage(message))).toBe(true);
-  expect(encodeMessageParts(large).at(-1)).toBe(data);
+test("large entries are not copied, wherever they lie in an append", () => {
+  const data = Buffer.alloc(1 << 20, "large");
+  const entries = [data, Buffer.from("small"), data].map((each, at) => ({
+    ...append.entries[0],
+    index: append.previous.index + 1 + at,
+    data: each,
+  }));
+  const parts = encodeMessage({ ...append, entries });
+  expect(parts.filter((part) => part === data)).toHaveLength(2);
+  const decoded = decode(Buffer.concat(parts)).entries;
+  expect(decoded.map((entry, at) => entry.data.equals(entries[at].data))).toEqual([true, true, true]);
 });

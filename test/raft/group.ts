@@ -44,7 +44,7 @@ export class Group {
 
   send(message) {
     if (this.cuts.has(`${message.from}>${message.to}`)) return;
-    this.messages.push(decodeMessage(encodeMessage(message), message.from, message.to));
+    this.messages.push(decodeMessage(Buffer.concat(encodeMessage(message)), message.from, message.to));
   }
 
   deliver(message) {

@@ -1,7 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { Budget } from "../../src/platform/budget.js";
-import { encodeFrame } from "../../src/store/frames.js";
 import {
   SECTOR_BYTES,
   SectorReader,
@@ -15,7 +14,7 @@ const [SALT, EARLIER_SALT] = [Buffer.from("this use"), Buffer.from("last use")];
 
 function sectorsOf(body: Buffer, salt = SALT) {
   const writer = new SectorWriter(new Budget(2 ** 20, { defer: () => {} }).allocation("batches"));
-  return writer.lay(salt, encodeFrame(salt, [body]), SECTOR_BYTES);
+  return writer.lay(salt, [body], SECTOR_BYTES);
 }
 
 /** Writes after the file's header. Only the sectors that are `kept` reach the disk. */

@@ -1,5 +1,5 @@
 import type { EntrySender, Peers } from "../../replica/peers.js";
-import { decodeMessage, encodeMessageParts } from "../../raft/codec.js";
+import { decodeMessage, encodeMessage } from "../../raft/codec.js";
 import type { RaftMessage } from "../../raft/raft.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import type { NodeCore } from "../core.js";
@@ -53,6 +53,10 @@ export class Transport implements Peers {
     core.quarantines.watch((group, node) => {
       if (node !== core.self) core.groupOf(group)?.consensus?.reviewPeer(node);
     });
+    // A commit waits longer for a follower than for this node's disk, so entries leave before the journal's write begins.
+    core.store.journal.collected.add(() => {
+      for (const peer of mesh.peers.values()) peer.writeQueued();
+    });
     this.reviewAll();
   }
 
@@ -80,11 +84,7 @@ export class Transport implements Peers {
   }
 
   send(group: number, message: RaftMessage): void {
-    if (this.isUp(message.to))
-      this.#mesh.send(message.to, "raft", [
-        new ByteWriter(8).count(group).view(),
-        ...encodeMessageParts(message),
-      ]);
+    if (this.isUp(message.to)) this.#mesh.send(message.to, "raft", encodeMessage(message, group));
   }
 
   async offerCheckpoint(group: number, to: string): Promise<boolean> {

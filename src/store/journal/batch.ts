@@ -1,5 +1,5 @@
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
-import { FRAME_HEADER_BYTES, encodeFrame } from "../frames.js";
+import { FRAME_HEADER_BYTES } from "../frames.js";
 
 /** A Raft log entry, as far as the journal needs to know. */
 export interface LogEntry {
@@ -55,10 +55,11 @@ export function listingsOf(directory: Buffer): Listing[] {
 /** The most that a batch takes beyond its directories and data. */
 export const BATCH_OVERHEAD_BYTES = FRAME_HEADER_BYTES + 24;
 
-export function encodeBatch(salt: Buffer, batch: Batch): Buffer[] {
+/** The body of its frame, in parts. */
+export function encodeBatch(batch: Batch): Buffer[] {
   const head = new ByteWriter(24 + batch.vouchesFor.length + batch.directory.length);
   head.count(batch.number).byte(Number(batch.closesFile)).bytes(batch.vouchesFor).bytes(batch.directory);
-  return encodeFrame(salt, [head.view(), ...batch.data]);
+  return [head.view(), ...batch.data];
 }
 
 export function decodeBatch(body: Buffer): Batch {

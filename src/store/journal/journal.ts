@@ -1,6 +1,7 @@
 import type { File } from "../../platform/disk.js";
 import { TaskScope } from "../../platform/task-scope.js";
 import { assert } from "../../support/assert.js";
+import { Queue } from "../../support/queue.js";
 import { Watchers } from "../../support/watchers.js";
 import type { StoreContext } from "../context.js";
 import { unlessTransient } from "../errors.js";
@@ -18,11 +19,14 @@ import { SECTOR_BYTES, SECTOR_PAYLOAD_BYTES, SectorWriter } from "./sectors.js";
 
 /** After this long with nothing to write, an empty batch vouches for the last one. */
 const VOUCH_DELAY_MS = 50;
+/** The longest that commands which nobody waits for are kept from an idle journal. */
+const UNHURRIED_DELAY_MS = 2;
 const SPARE_RETRY_MS = 250;
 /** A batch begins before the last is applied once it has one part in this many of `batchCommands`. */
 const EARLY_SHARE = 6;
 /** For the two empty batches that may have to end a file: one to vouch, and one to close it. */
 const CLOSING_SECTORS = 2;
+const SETTLED = Promise.resolve();
 const NOTHING = Buffer.alloc(0);
 
 /** A group, as its log sees it. */
@@ -35,8 +39,10 @@ export interface LogWriter {
 }
 
 export interface Log {
-  /** Asks for a call of `collect`. */
+  /** Asks for a call of `collect`. Asking twice may bring two. */
   wake(writer: LogWriter): void;
+  /** As `wake`, for commands that nobody waits for. They may wait a moment to share another's sync. */
+  wakeSoon?(writer: LogWriter): void;
   /** Some writer has gathered one more command. */
   noteCommand?(): void;
   append(writer: LogWriter, entries: readonly LogEntry[]): void;
@@ -52,6 +58,8 @@ interface Queued extends GroupEntry {
   readonly writer: LogWriter;
 }
 
+const NO_ENTRIES: readonly Queued[] = [];
+
 /**
  * The one log that every group on the node appends to. While one batch is being synced the next one fills, so
  * the cost of a sync is shared by all who wait for it and nobody waits for a timer.
@@ -59,6 +67,8 @@ interface Queued extends GroupEntry {
 export class Journal implements Log {
   /** Told after each batch of entries, and when the journal is out of files. */
   readonly grown = new Watchers();
+  /** Told when the groups have appended all that goes into a batch, before it is written. */
+  readonly collected = new Watchers();
   /** Told once a batch of entries is synced, before any group hears of it. */
   readonly synced = new Watchers();
   /** Bytes written since the store was opened, those that recovery found included. */
@@ -75,7 +85,11 @@ export class Journal implements Log {
   #nextBatch = 1;
   #unvouched: Buffer = NOTHING;
   #queue: Queued[] = [];
-  #waking = new Set<LogWriter>();
+  /** The entries of the batch that is being synced. */
+  #saving = NO_ENTRIES;
+  /** The write that is under way. */
+  #writing: { readonly batch: Batch; readonly bytes: number; readonly beganMs: number } | undefined;
+  readonly #waking = new Queue<LogWriter>();
   #appended = 0;
   #flushes: { readonly through: number; readonly resolve: () => void }[] = [];
   #busy = true;
@@ -84,6 +98,7 @@ export class Journal implements Log {
   #gathered = 0;
   #step: Promise<void> = Promise.resolve();
   #awaitsQuiet = false;
+  #awaitsCompany = false;
   #interlude: { readonly work: () => Promise<void>; readonly cancel: () => void } | undefined;
   #addingSpare = false;
   #outOfFiles = false;
@@ -120,7 +135,7 @@ export class Journal implements Log {
 
   /** Whether nothing is waiting to be written. */
   get drained(): boolean {
-    return this.savedCount === this.#appended && this.#waking.size === 0;
+    return this.savedCount === this.#appended && this.#waking.length === 0;
   }
 
   /**
@@ -155,14 +170,23 @@ export class Journal implements Log {
   }
 
   wake(writer: LogWriter): void {
-    this.#waking.add(writer);
+    this.#waking.push(writer);
     this.#proceed();
+  }
+
+  wakeSoon(writer: LogWriter): void {
+    this.#waking.push(writer);
+    if (this.#busy || this.#awaitsCompany) return;
+    this.#awaitsCompany = true;
+    this.#timers.after(UNHURRIED_DELAY_MS, () => {
+      this.#awaitsCompany = false;
+      this.#proceed();
+    });
   }
 
   noteCommand(): void {
     // With this much gathered, the sync is better overlapped with reading the rest than put off until after it.
-    if (++this.#gathered % this.#context.tuning.batchCommands === 0)
-      void Promise.resolve().then(() => this.#begin());
+    if (++this.#gathered % this.#context.tuning.batchCommands === 0) void SETTLED.then(this.#begin);
   }
 
   append(writer: LogWriter, entries: readonly LogEntry[]): void {
@@ -171,7 +195,10 @@ export class Journal implements Log {
       this.queuedBytes += entry.data.length;
     }
     this.#appended += entries.length;
+    if (this.#busy) return;
     this.#proceed();
+    // A follower's entries come many to a read. Its write must not wait while it applies those that the read commits.
+    void SETTLED.then(this.#begin);
   }
 
   /** Resolves once everything appended so far is synced, or the journal has stopped. */
@@ -241,22 +268,73 @@ export class Journal implements Log {
     this.#busy = true;
     // Deferred, so that everything read from the network in this turn shares the batch.
     this.#isDue = true;
-    this.#context.platform.clock.defer(() => this.#begin());
+    this.#context.platform.clock.defer(this.#begin);
   }
 
-  #begin(): void {
-    if (!this.#isDue) return;
+  // A batch goes from `#begin` to `#onSynced` by plain calls. As a chain of async functions, each lone publish paid for
+  // a dozen promises.
+
+  readonly #begin = (): void => {
+    if (!this.#isDue || this.#timers.stopping) return;
     this.#isDue = false;
-    this.#run(() => this.#writeQueued());
+    try {
+      if (!this.#writeQueued()) this.#rest();
+    } catch (error) {
+      this.#context.halt(error);
+    }
+  };
+
+  /** False if there is nothing to write, or no file for it. */
+  #writeQueued(): boolean {
+    this.#gathered = 0;
+    for (let left = this.#waking.length; left > 0; left--) this.#waking.shift()!.collect();
+    if (this.#queue.length === 0) return false;
+    this.collected.notify();
+    const count = this.#countThatFits();
+    if (count > 0) this.#step = this.#save(count);
+    else if (this.#hasSpare) this.#step = this.#saveInNextFile().catch(this.#context.halt);
+    else this.#waitForFile();
+    return !this.#outOfFiles;
   }
+
+  #save(count: number): Promise<void> {
+    const entries = (this.#saving = this.#queue.splice(0, count));
+    return this.#beginWrite(this.#batchOf(entries)).then(this.#onSynced, this.#context.halt);
+  }
+
+  async #saveInNextFile(): Promise<void> {
+    await this.#write({ ...this.#batchOf([]), closesFile: true });
+    await this.#openNext();
+    // An entry larger than a whole file makes the file grow.
+    await this.#save(Math.max(1, this.#countThatFits()));
+  }
+
+  readonly #onSynced = (): void => {
+    this.#endWrite();
+    if (this.#timers.stopping) return;
+    const saved = this.#saving;
+    this.#saving = NO_ENTRIES;
+    try {
+      // Applying a batch takes about as long as syncing the next, so under load the two are overlapped.
+      const overlaps =
+        this.#interlude === undefined &&
+        (this.#queue.length > 0 || this.#gathered * EARLY_SHARE >= this.#context.tuning.batchCommands);
+      const isWriting = overlaps && this.#writeQueued();
+      this.#announce(saved);
+      if (!isWriting) this.#rest();
+    } catch (error) {
+      this.#context.halt(error);
+    }
+  };
+
+  readonly #rest = (): void => {
+    this.#busy = this.#outOfFiles;
+    this.#proceed();
+  };
 
   #run(step: () => Promise<void>): void {
-    if (this.#timers.stopping) return;
     this.#busy = true;
-    this.#step = step().then(() => {
-      this.#busy = this.#outOfFiles;
-      this.#proceed();
-    }, this.#context.halt);
+    this.#step = step().then(this.#rest, this.#context.halt);
   }
 
   /** One timer serves a whole busy spell, rather than one being set and cancelled for each batch. */
@@ -276,54 +354,13 @@ export class Journal implements Log {
     this.#sectors.release();
   }
 
-  async #rotate(): Promise<void> {
-    await this.#write({ ...this.#batchOf([]), closesFile: true });
-    await this.#openNext();
-  }
-
-  async #writeQueued(): Promise<void> {
-    for (let writing = this.#writeBatch(); ;) {
-      const saved = await writing;
-      if (saved === undefined || this.#timers.stopping) return;
-      // Applying a batch takes about as long as syncing the next, so under load the two are overlapped.
-      const overlaps =
-        this.#interlude === undefined &&
-        (this.#queue.length > 0 || this.#gathered * EARLY_SHARE >= this.#context.tuning.batchCommands);
-      if (overlaps) writing = this.#writeBatch();
-      this.#announce(saved);
-      if (!overlaps) return;
-    }
-  }
-
-  /** Gives the entries that it has synced; undefined if there are none, or no file for them. */
-  async #writeBatch(): Promise<Queued[] | undefined> {
-    this.#gathered = 0;
-    const waking = this.#waking;
-    this.#waking = new Set();
-    for (const writer of waking) writer.collect();
-    if (this.#queue.length === 0) return undefined;
-
-    let count = this.#countThatFits();
-    if (count === 0) {
-      if (!this.#hasSpare) {
-        this.#waitForFile();
-        return undefined;
-      }
-      await this.#rotate();
-      // An entry larger than a whole file makes the file grow.
-      count = Math.max(1, this.#countThatFits());
-    }
-    const entries = this.#queue.splice(0, count);
-    await this.#write(this.#batchOf(entries));
-    return entries;
-  }
-
   #announce(entries: readonly Queued[]): void {
     for (const { entry } of entries) this.queuedBytes -= entry.data.length;
     this.savedCount += entries.length;
     this.synced.notify();
-    const newest = new Map(entries.map(({ writer, entry }) => [writer, entry]));
-    for (const [writer, { index, term }] of newest) writer.onSaved(index, term);
+    if (entries.length === 1) reportSaved(entries[0]!);
+    else
+      for (const newest of new Map(entries.map((each) => [each.writer, each])).values()) reportSaved(newest);
     while (this.#flushes.length > 0 && this.#flushes[0]!.through <= this.savedCount)
       this.#flushes.shift()!.resolve();
     this.#context.space.noteActivity();
@@ -354,21 +391,42 @@ export class Journal implements Log {
   }
 
   async #write(batch: Batch): Promise<void> {
+    await this.#beginWrite(batch);
+    this.#endWrite();
+  }
+
+  #beginWrite(batch: Batch): Promise<void> {
     const { listed, handle, salt } = this.#file;
-    const bytes = this.#sectors.lay(salt, encodeBatch(salt, batch), this.#offset);
-    const { platform, space, meters } = this.#context;
-    if (this.#offset + bytes.length > listed.size) {
-      const size = this.#offset + bytes.length + CLOSING_SECTORS * SECTOR_BYTES;
-      this.#current = { listed: await space.persist(() => this.files.grow(listed, size)), handle, salt };
-    }
-    const beganMs = platform.clock.monotonicMs();
-    await space.persist(() => handle.writeThrough(this.#offset, [bytes]));
+    const bytes = this.#sectors.lay(salt, encodeBatch(batch), this.#offset);
+    const { platform, space } = this.#context;
+    const write = (): Promise<void> => handle.writeThrough(this.#offset, [bytes]);
+    const beginWrite = (): Promise<void> => {
+      this.#writing = { batch, bytes: bytes.length, beganMs: platform.clock.monotonicMs() };
+      return space.persist(write);
+    };
+    const end = this.#offset + bytes.length;
+    return end <= listed.size ? beginWrite() : this.#grow(end).then(beginWrite);
+  }
+
+  async #grow(end: number): Promise<void> {
+    const file = this.#file;
+    const size = end + CLOSING_SECTORS * SECTOR_BYTES;
+    this.#current = {
+      ...file,
+      listed: await this.#context.space.persist(() => this.files.grow(file.listed, size)),
+    };
+  }
+
+  #endWrite(): void {
+    const { batch, bytes, beganMs } = this.#writing!;
+    const { platform, meters } = this.#context;
+    this.#writing = undefined;
     meters.sync.record(platform.clock.monotonicMs() - beganMs);
-    this.writtenBytes += bytes.length;
+    this.writtenBytes += bytes;
     // The position stays before a batch that closes its file until the next file is open, so that a release
     // in between cannot move the start past the only sign that the journal goes on there.
     if (batch.closesFile) return;
-    this.#offset += bytes.length;
+    this.#offset += bytes;
     this.#nextBatch++;
     this.#unvouched = batch.directory;
   }
@@ -422,4 +480,8 @@ export class Journal implements Log {
     }
     this.#addingSpare = false;
   }
+}
+
+function reportSaved({ writer, entry }: Queued): void {
+  writer.onSaved(entry.index, entry.term);
 }

@@ -18,6 +18,7 @@ import {
   checkFileHeader,
   fileHeader,
   scanFrames,
+  sealFrame,
 } from "../frames.js";
 
 /** The least that any disk writes as one. A file's first sector holds only its header. */
@@ -81,20 +82,21 @@ export class SectorWriter {
     this.#held = held;
   }
 
-  /** The result is to be written at `offset`, and is good until the next call. */
-  lay(salt: Buffer, frame: readonly Buffer[], offset: number): Buffer {
-    const count = Math.ceil(byteLengthOf(frame) / SECTOR_PAYLOAD_BYTES);
+  /** Frames a body, given in parts. The result is to be written at `offset`, and is good until the next call. */
+  lay(salt: Buffer, body: readonly Buffer[], offset: number): Buffer {
+    const count = Math.ceil((FRAME_HEADER_BYTES + byteLengthOf(body)) / SECTOR_PAYLOAD_BYTES);
     const length = count * SECTOR_BYTES;
     if (length > this.#buffer.length) this.#resize(length + (length >> 2));
     const buffer = this.#buffer;
     const words = this.#words;
     // The frame is gathered behind the room for all the stamps, and then moved forward a sector at a time.
     let from = count * STAMP_BYTES;
-    let end = from;
-    for (const part of frame) {
+    let end = from + FRAME_HEADER_BYTES;
+    for (const part of body) {
       buffer.set(part, end);
       end += part.length;
     }
+    sealFrame(salt, buffer, from, end);
     buffer.fill(0, end, length);
     const use = salt.readInt32LE(0);
     // The frame's checksum sets a batch apart from a torn one that had the same number and place.

@@ -76,6 +76,7 @@ export class Tail {
 
   reclaim(): void {
     if (this.#open?.block.liveBytes === 0) this.#close();
+    if (this.#thinned.size === 0) return;
     for (const block of this.#thinned) {
       if (block.liveBytes > 0) this.#shrink(block);
       else {

@@ -1,4 +1,4 @@
-// Serves one consumer. Every delivery starts in `advance`, which looks at the present state and remembers
+// Serves one consumer. `advance` can start any delivery. It looks at the present state and remembers
 // nothing, so a consumer cannot stick as long as each thing that can hold it up also wakes it:
 //
 //   caught_up, ack_limit           the stream, through `onMatched` and `onConsumerChanged`
@@ -157,6 +157,19 @@ export class ConsumerService implements ModeHost, DispatcherHost {
     if (standstill === "paused") this.#pause.awaitEnd();
     this.#mode.settle?.(standstill);
     this.#watchForStall(nowMs);
+  }
+
+  /**
+   * A publish that it matches has just entered the log. If it is waiting for one, it asks for the grant now, so that the
+   * two share a sync. The machine chooses as it applies the grant, which is empty if the publish was not stored.
+   */
+  anticipate(): void {
+    const { consumer, context, dispatcher } = this;
+    if (this.#replay !== undefined || context.stream.log.removals.isBusy) return;
+    if (dispatcher.reserved > 0 || dispatcher.isHeld || dispatcher.lacksMemory) return;
+    const isWaiting =
+      consumer.obstacle(this.#clock.nowMs()) === "caught_up" && this.#mode.obstacle() === undefined;
+    if (isWaiting && context.stream.consumers.deliveriesAllowed(consumer) > 0) this.#mode.serve(1);
   }
 
   wake(): void {

@@ -159,9 +159,12 @@ export class StreamConsumers {
     if (!this.exists(consumer)) return;
     if (consumer.id === LOCAL) return done?.();
     if (this.#log.admission.isFlooded(this.#log.pendingBytes)) return;
+    // With no backlog, a plain ack frees nothing for delivery.
+    const isAwaited = done !== undefined || ack.kind !== "ack" || consumer.pendingCount > 0;
     this.#log.send(
       { kind: "acknowledge", consumer: consumer.id, ack },
       done && ((refusal) => refusal ?? done()),
+      isAwaited,
     );
   }
 

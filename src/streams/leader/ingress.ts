@@ -16,15 +16,22 @@ export class Ingress {
   readonly batches: BatchProposer;
   readonly #log: StreamLog;
   readonly #answer: (reply: string, outcome: PublishOutcome) => void;
+  readonly #onLone: (subject: string) => void;
   /** The reply subjects of the publishes in the log. Outcomes come in their order, so one waiter serves them all. */
   readonly #replies = new Queue<string>();
   #repliesBytes = 0;
   #unreviewedBytes = 0;
   readonly #whenDrained: (() => void)[] = [];
 
-  constructor(log: StreamLog, answer: (reply: string, outcome: PublishOutcome) => void) {
+  /** `onLone` hears of a publish that has entered the log with no other waiting there. */
+  constructor(
+    log: StreamLog,
+    answer: (reply: string, outcome: PublishOutcome) => void,
+    onLone: (subject: string) => void,
+  ) {
     this.#log = log;
     this.#answer = answer;
+    this.#onLone = onLone;
     this.batches = new BatchProposer(log);
   }
 
@@ -50,6 +57,7 @@ export class Ingress {
     log.sendPublish(message, this.#answerOldest);
     this.#replies.push(message.reply);
     this.#repliesBytes += PUBLISH_OVERHEAD_BYTES + message.reply.length;
+    if (this.#replies.length === 1) this.#onLone(message.subject);
   }
 
   /** Is told of each publish's size, and says whether its publisher should be held back. */

@@ -133,16 +133,22 @@ export class StreamLog {
     return () => (this.#quota = undefined);
   }
 
-  /** `done` is called once the command is applied or given up, and at once if the leader has stopped. */
+  /**
+   * `done` is called once the command is applied or given up, and at once if the leader has stopped. One that is not
+   * awaited may wait a moment to share a sync.
+   */
   send<Command extends StreamCommand<Content>>(
     command: Command,
     done: (outcome: OutcomeOf<Command["kind"]>) => void = ignore,
+    isAwaited = true,
   ): void {
     if (this.stopped) return done(UNAVAILABLE);
     try {
       // The machine answers each kind of command with the outcome that `OutcomeOf` names for it.
       const [waiter, count] = [done as CommandWaiter, Math.max(1, sequencesOf(command))];
-      const writer = isNeverPostponed(command) ? this.#beginInLog(waiter, count) : this.#begin(waiter, count);
+      const writer = isNeverPostponed(command)
+        ? this.#beginInLog(waiter, count)
+        : this.#begin(waiter, count, isAwaited);
       writeStreamCommand(writer, command);
     } catch (error) {
       // The API survives a throw in a request, and would leave half of the command in the batch.
@@ -254,16 +260,16 @@ export class StreamLog {
     this.progressed.notify();
   }
 
-  #begin(waiter: CommandWaiter, count: number): ByteWriter {
-    return this.removals.hold(waiter, count) ?? this.#beginInLog(waiter, count);
+  #begin(waiter: CommandWaiter, count: number, isAwaited = true): ByteWriter {
+    return this.removals.hold(waiter, count) ?? this.#beginInLog(waiter, count, isAwaited);
   }
 
-  #beginInLog(waiter: CommandWaiter, count: number): ByteWriter {
+  #beginInLog(waiter: CommandWaiter, count: number, isAwaited = true): ByteWriter {
     if (!this.#isClockChecked) {
       this.#isClockChecked = true;
       this.removals.checkSlice();
       this.checkClock();
     }
-    return this.group.command(waiter, count);
+    return this.group.command(waiter, count, isAwaited);
   }
 }

@@ -13,6 +13,9 @@ import type { StreamOutboxes } from "../outboxes.js";
 import { Capture } from "./capture.js";
 import type { StopCause, StreamListener } from "./stream.js";
 
+/** The grants of more consumers than this would hold up the publisher's ack for longer than a sync takes. */
+const ANTICIPATING_CONSUMERS_MAX = 32;
+
 /**
  * Serves one stream to clients, on its leader: publishes in, deliveries out, acks back. It holds nothing that
  * has to survive, so a restarted server or a new leader simply builds another.
@@ -85,6 +88,14 @@ export class StreamService implements StreamListener {
     // A fault may have left the state half changed, and the service has yet to be stopped.
     for (const service of this.#consumers.values()) group.guard(() => all.push(resumptionOf(service)));
     return all.filter((each) => each !== undefined);
+  }
+
+  /** Under load a consumer's next grant is always on its way, so only a lone publish is worth looking ahead for. */
+  onLonePublish(subject: string): void {
+    if (this.#attentive.size === 0) return;
+    const consumers = this.#context.stream.log.state.consumers.matching(subject);
+    if (consumers.length > ANTICIPATING_CONSUMERS_MAX) return;
+    for (const consumer of consumers) this.#attentive.get(consumer)?.anticipate();
   }
 
   onPublished(reply: string, outcome: PublishOutcome): void {

@@ -30,6 +30,8 @@ export type Stream = Omit<
 export type StopCause = "deleted" | "shutdown" | "deposed";
 
 export interface StreamListener {
+  /** A publish has entered the log, and no other waits there. */
+  onLonePublish(subject: string): void;
   onPublished(reply: string, outcome: PublishOutcome): void;
   onConfigured(): void;
   /** Called only for a stream that republishes. The bytes hold until the call returns. */
@@ -71,7 +73,11 @@ export class StreamLeader {
     this.id = group.id;
     this.account = identity.account;
     this.created = identity.created;
-    this.ingress = new Ingress(log, (reply, outcome) => this.#listener?.onPublished(reply, outcome));
+    this.ingress = new Ingress(
+      log,
+      (reply, outcome) => this.#listener?.onPublished(reply, outcome),
+      (subject) => this.#listener?.onLonePublish(subject),
+    );
     this.messages = new StreamMessages(log, this.ingress.batches);
     const announce = group.guarded((effects: Effects) => {
       log.memory.count(effects);

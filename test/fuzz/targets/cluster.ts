@@ -81,7 +81,7 @@ export function seeds(): Buffer[] {
   for (const trace of [undefined, '{"account":"$G","destination":"t","only":false,"hop":"1"}'])
     new MessageWriter(true).write(messages, "$G", "a.b", message, share, trace);
   const data = encodeMembership({ voters: ["a"], learners: ["z"] });
-  const append = encodeMessage({
+  const appendParts = encodeMessage({
     kind: "append",
     from: "z",
     to: "a",
@@ -92,6 +92,7 @@ export function seeds(): Buffer[] {
     previous: { index: 1, term: 1 },
     entries: [{ index: 2, term: 2, kind: "membership", data }],
   });
+  const append = Buffer.concat(appendParts);
   const link = [
     record(Signal.profile, toJson({ ...profile, full: true })),
     record(Signal.members, toJson([{ name: "y", address }])),
@@ -126,7 +127,7 @@ export async function fuzz(input: Buffer): Promise<void> {
 function checkRaft(bytes: Buffer): void {
   try {
     const message = decodeMessage(bytes, "z", "a");
-    assert.deepEqual(decodeMessage(encodeMessage(message), "z", "a"), message);
+    assert.deepEqual(decodeMessage(Buffer.concat(encodeMessage(message)), "z", "a"), message);
   } catch (error) {
     if (!(error instanceof MalformedError)) throw error;
   }
