@@ -21,6 +21,7 @@ export type ReadFault = (
 /** A capacity that no test fills. */
 export const ROOMY_BYTES = 2 ** 40;
 const NORMAL_PATH = /^(\/[\w-][\w.-]*)+$/;
+const RETRIES_MS_MAX = 2000;
 const PASSING_CODES = ["EIO", "EIO", "ESTALE", "ETIMEDOUT", "EACCES", "ENOMEM"];
 
 /**
@@ -46,6 +47,7 @@ export class Device {
   onChange: ((verb: Change, path: string, end?: number) => void) | undefined;
   /** Asked as each operation that changes nothing finishes. */
   readFault: ReadFault | undefined;
+  private readonly failures = new Map<string, { readonly count: number; readonly lastMs: number }>();
   /** The most files that have been open at once. */
   openFilesPeak = 0;
   /** Told of each operation as it begins. */
@@ -86,13 +88,16 @@ export class Device {
   /** Reads, opens, sizes and listings fail by this chance, as on a network volume, but only so many times for a path. */
   failReads(chance: number, perPathMax = Infinity): void {
     const { random } = this.scheduler;
-    const failures = new Map<string, number>();
+    const { failures } = this;
+    // The attempts at one operation may outlast one spell of failures and meet the next.
+    for (const [path, { lastMs }] of failures)
+      if (this.scheduler.nowMs - lastMs > RETRIES_MS_MAX) failures.delete(path);
     // A store that is known to be out of handles tries nothing twice, so that fault cannot be kept below a count.
     const codes = perPathMax === Infinity ? [...PASSING_CODES, "EMFILE"] : PASSING_CODES;
     this.readFault = (_, path) => {
-      const count = failures.get(path) ?? 0;
+      const count = failures.get(path)?.count ?? 0;
       if (count >= perPathMax || !random.chance(chance)) return undefined;
-      failures.set(path, count + 1);
+      failures.set(path, { count: count + 1, lastMs: this.scheduler.nowMs });
       return random.pick(codes);
     };
   }
