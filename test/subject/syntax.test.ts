@@ -54,3 +54,27 @@ test("a filter is a subset when none of its subjects escapes the other", () => {
     runs,
   );
 });
+
+test("a subject is judged by its tokens, whatever its length", () => {
+  const lengths = fc.constantFrom(14, 15, 16, 17, 18, 100, 254, 255, 256, 257, 258);
+  const oddities = fc.constantFrom(
+    ...". .. * > .* .> *. >. .*. .>. é".split(" "),
+    ...Array.from(" \t\n\f\r\v\0\u00a0"),
+  );
+  const edits = fc.array(fc.tuple(fc.oneof(fc.constantFrom(0, Infinity), fc.nat(258)), oddities), {
+    maxLength: 3,
+  });
+  const property = fc.property(lengths, edits, (length, changes) => {
+    let subject = "abcdefg.".repeat(40).slice(0, length - 1) + "z";
+    for (const [place, text] of changes) {
+      const at = Math.min(place, length - text.length);
+      subject = subject.slice(0, at) + text + subject.slice(at + text.length);
+    }
+    const tokens = subject.split(".");
+    const isValid =
+      tokens.every((token) => /^[^ \t\n\f\r]+$/.test(token)) && !tokens.slice(0, -1).includes(">");
+    const isLiteral = isValid && !tokens.includes("*") && !tokens.includes(">");
+    expect([isValidSubject(subject), isLiteralSubject(subject)]).toEqual([isValid, isLiteral]);
+  });
+  fc.assert(property, runs);
+});
