@@ -1,19 +1,10 @@
 import { assert } from "./assert.js";
+import { putText } from "./put.js";
 
 /** Up to these lengths, copying by bytes and then by words is faster than a call into the runtime. */
 const BYTE_COPY_MAX = 16;
 const WORD_COPY_MAX = 256;
-/** Up to this length, the same holds for text. */
-const CHARACTER_COPY_MAX = 24;
 export const UTF8_BYTES_PER_UNIT_MAX = 3;
-export const DECIMAL_DIGITS_MAX = 16;
-const DIGIT_ZERO = 0x30;
-/** By a number below 100, its tens in the high byte and its units in the low one. */
-const DIGIT_PAIRS = Uint16Array.from(
-  { length: 100 },
-  (_, value) => ((DIGIT_ZERO + Math.floor(value / 10)) << 8) | (DIGIT_ZERO + (value % 10)),
-);
-const BILLION = 1e9;
 
 export function wordsOf(bytes: Buffer): DataView {
   return new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
@@ -22,7 +13,8 @@ export function wordsOf(bytes: Buffer): DataView {
 /** Making a view costs more than a small copy, and one source serves many messages in a row. */
 let viewedSource: Buffer = Buffer.alloc(0);
 let viewedSourceWords = wordsOf(viewedSource);
-let lastSource = viewedSource;
+/** What was last copied from without a view. */
+let unviewedSource = viewedSource;
 
 /** A view of bytes that are being read. */
 export function wordsFor(source: Buffer): DataView {
@@ -33,8 +25,8 @@ export function wordsFor(source: Buffer): DataView {
 /** Whether to copy so many bytes by words. A source is given a view only when it is copied from twice in a row. */
 function copiesByWords(source: Buffer, length: number): boolean {
   if (length <= BYTE_COPY_MAX || length > WORD_COPY_MAX) return false;
-  if (source === viewedSource || source === lastSource) return true;
-  lastSource = source;
+  if (source === viewedSource || source === unviewedSource) return true;
+  unviewedSource = source;
   return false;
 }
 
@@ -57,52 +49,6 @@ function copy16(source: DataView, from: number, target: DataView, to: number): v
   target.setInt32(to + 4, source.getInt32(from + 4, true), true);
   target.setInt32(to + 8, source.getInt32(from + 8, true), true);
   target.setInt32(to + 12, source.getInt32(from + 12, true), true);
-}
-
-// These write into a buffer that has room, and give the offset after what they wrote.
-
-export function putBytes(target: Buffer, at: number, bytes: Buffer): number {
-  target.set(bytes, at);
-  return at + bytes.length;
-}
-
-/** As UTF-8. */
-export function putText(target: Buffer, at: number, text: string): number {
-  if (text.length > CHARACTER_COPY_MAX) return at + target.write(text, at);
-  for (let index = 0; index < text.length; index++) {
-    const code = text.charCodeAt(index);
-    if (code >= 0x80) return at + target.write(text, at);
-    target[at + index] = code;
-  }
-  return at + text.length;
-}
-
-/** A whole number from 0 to 2^53. */
-export function putDecimal(target: Buffer, at: number, value: number): number {
-  if (value < BILLION) return putDigits(target, at, value, decimalDigits(value));
-  const low = value % BILLION;
-  return putDigits(target, putDecimal(target, at, (value - low) / BILLION), low, 9);
-}
-
-/** A whole number below 2^31, with zeros before it up to `count` digits. Such a number divides faster than a double. */
-export function putDigits(target: Buffer, at: number, value: number, count: number): number {
-  let index = at + count - 1;
-  let rest = value | 0;
-  for (; index > at; index -= 2) {
-    const hundreds = (rest / 100) | 0;
-    const pair = DIGIT_PAIRS[rest - hundreds * 100]!;
-    target[index] = pair;
-    target[index - 1] = pair >> 8;
-    rest = hundreds;
-  }
-  if (index === at) target[at] = DIGIT_ZERO + rest;
-  return at + count;
-}
-
-export function decimalDigits(value: number): number {
-  let count = 1;
-  for (let bound = 10; value >= bound; bound *= 10) count++;
-  return count;
 }
 
 /** A copy to keep, since a view or a pooled buffer would keep far more alive. */

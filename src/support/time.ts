@@ -1,5 +1,6 @@
 // Times are nanoseconds since 1970. They need 61 bits, so they are bigints.
-import { putBytes, putDigits, unshared } from "./bytes.js";
+import { unshared } from "./bytes.js";
+import { putBytes, putDigits } from "./put.js";
 
 const NANOSECONDS_PER_MS = 1_000_000n;
 export const NANOSECONDS_PER_SECOND = 1_000_000_000n;
@@ -23,7 +24,7 @@ export function formatTime(time: bigint): string {
   const nanoseconds = writable(time);
   const fraction = ((nanoseconds % NANOSECONDS_PER_SECOND) + NANOSECONDS_PER_SECOND) % NANOSECONDS_PER_SECOND;
   const seconds = Number((nanoseconds - fraction) / NANOSECONDS_PER_SECOND);
-  return SCRATCH.toString("latin1", 0, putStamp(SCRATCH, 0, seconds, Number(fraction)));
+  return SCRATCH.toString("latin1", 0, putTime(SCRATCH, 0, seconds, Number(fraction)));
 }
 
 const SCRATCH = Buffer.alloc(32);
@@ -34,7 +35,7 @@ const dates = new Map<number, Buffer>();
 const DATES_MAX = 4096;
 
 /** As `formatTime`, into up to 30 bytes of a buffer. Gives the offset after them. */
-export function putStamp(target: Buffer, start: number, seconds: number, nanoseconds: number): number {
+export function putTime(target: Buffer, start: number, seconds: number, nanoseconds: number): number {
   const day = Math.floor(seconds / SECONDS_PER_DAY);
   let date = dates.get(day);
   if (date === undefined) {

@@ -1,6 +1,6 @@
 // A direct get of a key is answered at once if nothing that its client asked before is unanswered.
 import { expect, test } from "vitest";
-import { withStream } from "./api-client.js";
+import { apiClient, withStream } from "./api-client.js";
 
 const DIRECT = { allow_direct: true };
 
@@ -51,4 +51,12 @@ test.each([
 test("a key is not answered for unless the stream allows direct gets", async () => {
   const t = await withStream({ allow_direct: false }, ["s.a"]);
   await expect(t.request("DIRECT.GET.S.s.a")).rejects.toThrow(/no responders/);
+});
+
+test("gets of a large value take turns, and so do not overrun max_pending", async () => {
+  const t = await apiClient({ maxPayloadBytes: 8 * 1024 * 1024 });
+  await t.createStream({ ...DIRECT, storage: "memory" });
+  await t.publish("s.a", "x".repeat(5_000_000));
+  const answers = await Promise.all(Array.from({ length: 16 }, () => t.request("DIRECT.GET.S.s.a")));
+  expect(answers.map(({ data }) => data.length)).toEqual(Array(16).fill(5_000_000));
 });

@@ -5,7 +5,7 @@ import {
   msToNanoseconds,
   nanosecondsToMs,
   parseTime,
-  putStamp,
+  putTime,
   ZERO_TIME,
 } from "../../src/support/time.js";
 
@@ -42,7 +42,7 @@ test("any time in the years 0 to 9999 is printed as Date prints it", () => {
     const expected = `${new Date(seconds * 1000).toISOString().slice(0, 19)}${fraction}Z`;
     expect(formatTime(BigInt(seconds) * 1_000_000_000n + BigInt(nanoseconds))).toBe(expected);
     const target = Buffer.alloc(2 + 30);
-    expect(target.toString("latin1", 2, putStamp(target, 2, seconds, nanoseconds))).toBe(expected);
+    expect(target.toString("latin1", 2, putTime(target, 2, seconds, nanoseconds))).toBe(expected);
   });
   const edges = [min, max, -86_401, -86_400, -1, 0, 86_399, 86_400, Date.UTC(2024, 1, 29) / 1000];
   // More days than are remembered.

@@ -138,10 +138,14 @@ export class NodeFile implements File {
   }
 
   writeThrough(position: number, parts: readonly Buffer[]): Promise<void> {
+    if (this.#closing !== undefined) return Promise.reject(closedError());
     const syncing = this.#syncingDescriptor;
-    const write = (): Promise<void> =>
+    const writing =
       syncing === undefined ? this.#writeAndSync(position, parts) : writeFully(syncing, position, parts);
-    return this.#whileOpen(write, this.#finishSync);
+    this.#unfinished++;
+    // The journal is given the write's own promise, so that it hears of the sync with no step in between.
+    writing.then(this.#onSynced, this.#onSynced);
+    return writing;
   }
 
   resize(length: number): Promise<void> {
@@ -175,28 +179,28 @@ export class NodeFile implements File {
     });
   }
 
-  #inBackground<T>(operation: () => Promise<T>): Promise<T> {
-    return this.#whileOpen(() => backgroundDisk.run(operation));
-  }
-
-  /** Gives the operation's own promise, so that the journal hears of a sync with no step in between. */
-  #whileOpen<T>(operation: () => Promise<T>, finish = this.#finish): Promise<T> {
-    if (this.#closing !== undefined)
-      return Promise.reject(Object.assign(new Error("the file is closed"), { code: "EBADF" }));
-    const running = operation();
+  async #inBackground<T>(operation: () => Promise<T>): Promise<T> {
+    if (this.#closing !== undefined) throw closedError();
     this.#unfinished++;
-    running.then(finish, finish);
-    return running;
+    try {
+      return await backgroundDisk.run(operation);
+    } finally {
+      this.#finish();
+    }
   }
 
-  readonly #finish = (): void => {
+  #finish(): void {
     if (--this.#unfinished === 0) this.#onFinished?.();
-  };
+  }
 
-  readonly #finishSync = (): void => {
+  readonly #onSynced = (): void => {
     poller.noteEvent();
     this.#finish();
   };
+}
+
+function closedError(): Error {
+  return Object.assign(new Error("the file is closed"), { code: "EBADF" });
 }
 
 /** Gives undefined where a write and a sync have to be separate calls. */

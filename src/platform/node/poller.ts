@@ -6,6 +6,8 @@ import { performance } from "node:perf_hooks";
 
 /** Long enough for a sync on a fast disk. Beside a longer wait, waking up costs little. */
 const POLL_MS = 0.25;
+/** A turn that takes longer has done some work, such as a timer's. */
+const EMPTY_TURN_MS_MAX = 0.01;
 /** Input is compared over spells of at least this long, and of a multiple of this many reads. */
 const SPELL_MS_MIN = 20;
 const SPELL_READS = 64;
@@ -89,7 +91,7 @@ class Poller {
   readonly #poll = (): void => {
     const nowMs = performance.now();
     if (this.#hasEvent) this.#idleSinceMs = nowMs;
-    else this.idleMs += nowMs - this.#polledAtMs;
+    else if (nowMs - this.#polledAtMs < EMPTY_TURN_MS_MAX) this.idleMs += nowMs - this.#polledAtMs;
     this.#hasEvent = false;
     this.#polledAtMs = nowMs;
     this.#isPolling = nowMs - this.#idleSinceMs < POLL_MS;

@@ -38,7 +38,7 @@ import { PacketType } from "./wire/framer.js";
 
 /** A keep-alive may be overrun by half. */
 const SILENCE_MS_PER_KEEP_ALIVE_SECOND = 1500;
-/** It is within what the budget counts for any connection. */
+/** A topic of this length fits in what the budget counts for every connection. */
 const REMEMBERED_TOPIC_LENGTH_MAX = 256;
 
 export interface DeviceSocket extends ClientSocket {

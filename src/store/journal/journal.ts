@@ -62,7 +62,7 @@ const NO_ENTRIES: readonly Queued[] = [];
 
 /**
  * The one log that every group on the node appends to. While one batch is being synced the next one fills, so
- * the cost of a sync is shared by all who wait for it and nobody waits for a timer.
+ * the cost of a sync is shared by all who wait for it, and no command that is awaited waits for a timer.
  */
 export class Journal implements Log {
   /** Told after each batch of entries, and when the journal is out of files. */
@@ -271,8 +271,7 @@ export class Journal implements Log {
     this.#context.platform.clock.defer(this.#begin);
   }
 
-  // A batch goes from `#begin` to `#onSynced` by plain calls. As a chain of async functions, each lone publish paid for
-  // a dozen promises.
+  // A batch goes from `#begin` to `#onSynced` by plain calls. Async functions would double the promises of a commit.
 
   readonly #begin = (): void => {
     if (!this.#isDue || this.#timers.stopping) return;
@@ -310,11 +309,11 @@ export class Journal implements Log {
   }
 
   readonly #onSynced = (): void => {
-    this.#endWrite();
-    if (this.#timers.stopping) return;
     const saved = this.#saving;
     this.#saving = NO_ENTRIES;
     try {
+      this.#endWrite();
+      if (this.#timers.stopping) return;
       // Applying a batch takes about as long as syncing the next, so under load the two are overlapped.
       const overlaps =
         this.#interlude === undefined &&

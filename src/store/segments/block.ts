@@ -51,13 +51,15 @@ export class Block {
     forEachRecord(records, (row) => live.has(row.sequence) && row.writeRecord(writer));
     this.records = writer.view();
     this.packed = undefined;
-    this.#nextSequence = 0;
+    this.#nextSequence = this.#nextOffset = 0;
     this.#landmarks = undefined;
   }
 
   /** Reads the record into the row, if it is there. */
   #search(records: Buffer, sequence: number, row: Row): boolean {
-    const landmarks = (this.#landmarks ??= [0, 0]);
+    const landmarks = this.#landmarks ?? [0, 0];
+    // They are counted with the records, so a block that is only on disk keeps none.
+    if (this.extent === undefined || this.records !== undefined) this.#landmarks = landmarks;
     const after = firstIndexWhere(landmarks.length / 2, (index) => landmarks[2 * index]! > sequence);
     for (let at = landmarks[2 * after - 1]!; at < records.length; at = row.end) {
       row.readRecord(records, at);
@@ -78,7 +80,7 @@ export function covering<T extends { readonly first: number; readonly last: numb
 }
 
 /** What a cached block takes beyond its records: the buffer's objects, its landmarks, and its place in the cache. */
-const CACHED_OVERHEAD_BYTES = 1280;
+const CACHED_OVERHEAD_BYTES = 1664;
 
 /** Holds blocks that have no place in a file yet. */
 export interface UnwrittenBlocks {

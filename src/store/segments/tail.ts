@@ -46,7 +46,7 @@ export class Tail {
     this.#recordBytes += recordBytes;
   }
 
-  /** A block's buffer is seldom quite full, and has objects of its own. */
+  /** A block's buffer is seldom quite full, and it has objects and landmarks of its own. */
   get memoryBytes(): number {
     return Math.ceil(this.#recordBytes * 1.1);
   }

@@ -171,7 +171,7 @@ export class AccountApi {
   /** Declines unless the stream allows direct gets, which tells the client that there are no responders. */
   #onDirectGet(asked: Call): boolean {
     if (isLeftToImport(this.#context, asked.subject)) return false;
-    if (this.#getsKeyAtOnce(asked)) return true;
+    if (this.#tryGetKey(asked)) return true;
     const standIn = this.#context.features.relations.standInFor(this.#context.account, asked.stream);
     const call = standIn ? { ...asked, stream: standIn.config.name } : asked;
     const known = findDefinition(this.#context, call.stream);
@@ -192,7 +192,7 @@ export class AccountApi {
   }
 
   /** The steps that let a request wait would take a fifth of the time of a get that does not have to. */
-  #getsKeyAtOnce(call: Call): boolean {
+  #tryGetKey(call: Call): boolean {
     const context = this.#context;
     const { filter, payload, reply } = call;
     if (filter === "" || payload.length > 0 || !call.levelMet || reply.subject === "") return false;

@@ -4,10 +4,11 @@ import type { Router } from "../../routing/router.js";
 import { withoutStatus } from "../../routing/status-line.js";
 import type { StoredMessage } from "../../store/segments/stored-message.js";
 import { ANY_TAIL, isValidSubject } from "../../subject/syntax.js";
-import { ByteWriter, putBytes, putDecimal, putText, UTF8_BYTES_PER_UNIT_MAX } from "../../support/bytes.js";
+import { ByteWriter, UTF8_BYTES_PER_UNIT_MAX } from "../../support/bytes.js";
+import { putBytes, putDecimal, putText } from "../../support/put.js";
 import type { MaybePromise } from "../../support/maybe.js";
 import { Refusal, UNAVAILABLE } from "../../support/refusal.js";
-import { formatTime, putStamp } from "../../support/time.js";
+import { formatTime, putTime } from "../../support/time.js";
 import { REVOKED } from "../delivery/status.js";
 import type { Stream } from "../leader/stream.js";
 import { timeOf } from "../machine/messages.js";
@@ -145,15 +146,19 @@ function readFound(
 ): MaybePromise<StoredMessage | undefined> {
   const sequence = findOne(stream, query);
   if (sequence === 0 || sequence === tried) return undefined;
-  const { largeReads, context } = stream.log.setup.store.store;
-  const read =
-    recordBytesOf(stream, sequence) > context.platform.budget.largeMessageBytes
-      ? largeReads.run(() => (stream.stopped ? [] : stream.messages.read([sequence])))
-      : stream.messages.read([sequence]);
+  const { largeReads } = stream.log.setup.store.store;
+  const read = isLarge(stream, recordBytesOf(stream, sequence))
+    ? largeReads.run(() => (stream.stopped ? [] : stream.messages.read([sequence])))
+    : stream.messages.read([sequence]);
   if (!(read instanceof Promise)) return read[0];
   return read.then(
     async ([message]) => message ?? ((await stream.barrier()) ? readOne(stream, query, sequence) : undefined),
   );
+}
+
+/** Gets of large messages take turns. */
+function isLarge(stream: Stream, bytes: number): boolean {
+  return bytes > stream.log.setup.store.store.context.platform.budget.largeMessageBytes;
 }
 
 function startOf(stream: Stream, query: MessageQuery): number {
@@ -270,11 +275,12 @@ export function directGet(stream: Stream, request: ApiRequest, reply: ReplyTo): 
   return read instanceof Promise ? read.then(send) : send(read);
 }
 
-/** Answers the commonest direct get, that of a key, if its message is in memory. Otherwise it does nothing, and gives false. */
+/** Answers the commonest direct get, that of a key, if it need not wait. Otherwise it does nothing, and gives false. */
 export function getKeyAtOnce(stream: Stream, subject: string, reply: ReplyTo): boolean {
   const message = stream.messages.lastHeldOn(subject);
-  if (message !== undefined) sendMessage(stream, message, "", reply);
-  return message !== undefined;
+  if (message === undefined || isLarge(stream, message.end - message.start)) return false;
+  sendMessage(stream, message, "", reply);
+  return true;
 }
 
 function getBatch(
@@ -451,7 +457,7 @@ function sendMessage(
   at = putText(target, putBytes(target, at, STREAM_HEADER), name);
   at = putText(target, putBytes(target, at, SUBJECT_HEADER), message.subject);
   at = putDecimal(target, putBytes(target, at, SEQUENCE_HEADER), message.sequence);
-  at = putStamp(target, putBytes(target, at, TIME_HEADER), message.seconds, message.nanoseconds);
+  at = putTime(target, putBytes(target, at, TIME_HEADER), message.seconds, message.nanoseconds);
   at = putText(target, putText(target, at, LINE_END), headerLines);
   const headerBytes = (answer.length = putText(target, at, LINE_END));
   answer.raw(bytes, payloadStart, end);

@@ -52,9 +52,9 @@ export class RequestQueue {
   submit(client: Endpoint, job: Job): boolean {
     if (this.#memory.bytes + costOf(job) > this.#bytesMax) return false;
     // Most requests are answered at once, and need no lane.
-    const isFirst = job.after === undefined && this.isIdle(client);
-    const running = isFirst ? job.run() : undefined;
-    if (isFirst && running === undefined) return true;
+    const runsAtOnce = job.after === undefined && this.isIdle(client);
+    const running = runsAtOnce ? job.run() : undefined;
+    if (runsAtOnce && running === undefined) return true;
     const lane = this.#laneOf(client);
     this.#charge(lane, costOf(job));
     if (running === undefined) lane.waiting.push(job);

@@ -3,7 +3,8 @@
 import { z } from "zod";
 import type { Message } from "../../routing/message.js";
 import type { StoredMessage } from "../../store/segments/stored-message.js";
-import { ByteWriter, DECIMAL_DIGITS_MAX, putDecimal, putDigits } from "../../support/bytes.js";
+import { ByteWriter } from "../../support/bytes.js";
+import { DECIMAL_DIGITS_MAX, putDecimal, putDigits } from "../../support/put.js";
 import { parseGoDuration } from "../../support/go-duration.js";
 import { clampDuration, msToNanoseconds, nanosecondsToMs } from "../../support/time.js";
 import type { AdvisedDelivery } from "../advisories.js";

@@ -1,5 +1,5 @@
-// Serves one consumer. `advance` can start any delivery. It looks at the present state and remembers
-// nothing, so a consumer cannot stick as long as each thing that can hold it up also wakes it:
+// Serves one consumer. `anticipate` starts some deliveries early, and `advance` can start any. That looks at the present
+// state and remembers nothing, so a consumer cannot stick as long as each thing that can hold it up also wakes it:
 //
 //   caught_up, ack_limit           the stream, through `onMatched` and `onConsumerChanged`
 //   backing_off, subject_blocked   the stream, through `onConsumerChanged`
@@ -165,7 +165,9 @@ export class ConsumerService implements ModeHost, DispatcherHost {
    */
   anticipate(): void {
     const { consumer, context, dispatcher } = this;
-    if (this.#replay !== undefined || context.stream.log.removals.isBusy) return;
+    // Asking for a grant may pin a client, which a publish that is refused must not do.
+    if (consumer.config.priority_policy !== undefined || this.#replay !== undefined) return;
+    if (context.stream.log.removals.isBusy || this.#failedGrants >= FAILED_GRANTS_MAX) return;
     if (dispatcher.reserved > 0 || dispatcher.isHeld || dispatcher.lacksMemory) return;
     const isWaiting =
       consumer.obstacle(this.#clock.nowMs()) === "caught_up" && this.#mode.obstacle() === undefined;

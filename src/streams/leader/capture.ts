@@ -4,7 +4,7 @@ import { type Endpoint, type Message, messageOf, type Subscription } from "../..
 import type { Router } from "../../routing/router.js";
 import { withoutRequestInfo } from "../../routing/sharing/requests.js";
 import { withoutStatus } from "../../routing/status-line.js";
-import { DECIMAL_DIGITS_MAX, putDecimal } from "../../support/bytes.js";
+import { DECIMAL_DIGITS_MAX, putDecimal } from "../../support/put.js";
 import { copyOf, headerOf } from "../../support/headers.js";
 import { errorView, Refusal } from "../../support/refusal.js";
 import type { DeliveryContext } from "../delivery/context.js";

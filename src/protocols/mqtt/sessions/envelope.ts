@@ -10,7 +10,7 @@ import {
   Row,
   SUBJECT_BYTES_MAX,
 } from "../../../store/segments/record.js";
-import { putBytes, putText } from "../../../support/bytes.js";
+import { putBytes, putText } from "../../../support/put.js";
 import { spellsAscii } from "../../../support/text-cache.js";
 import type { Properties, Publication } from "./sessions.js";
 import { keyIsSubject, topicToKey } from "./topics.js";

@@ -2,7 +2,8 @@
 // are written straight into a connection's output, which also keeps user properties in their order.
 
 import { type IConnackPacket, generate, writeToStream } from "mqtt-packet";
-import { ByteWriter, putBytes, putText } from "../../../support/bytes.js";
+import { ByteWriter } from "../../../support/bytes.js";
+import { putBytes, putText } from "../../../support/put.js";
 import type { Output } from "../../connection/output.js";
 import { FAILURE_MIN, Reason } from "../reasons.js";
 import type { DeviceDelivery } from "../sessions/sessions.js";

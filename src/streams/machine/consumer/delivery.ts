@@ -1,7 +1,7 @@
 // The life of a delivery in the machine: it is granted, and then handed back, acknowledged, or due again.
 import type { Row } from "../../../store/segments/record.js";
 import { assert } from "../../../support/assert.js";
-import { decimalDigits } from "../../../support/bytes.js";
+import { decimalDigits } from "../../../support/put.js";
 import { addDeadLetter } from "../../features/dead-letters/machine.js";
 import { type ConsumerConfig, PIN_ID_LENGTH } from "../config.js";
 import { abandon, releaseMessage } from "../retention.js";

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { putDecimal, putDigits, putText } from "../../src/support/bytes.js";
+import { putDecimal, putDigits, putText } from "../../src/support/put.js";
 
 const runs = { numRuns: 2000 };
 const UNTOUCHED = 0xff;
