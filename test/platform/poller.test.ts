@@ -15,16 +15,16 @@ function run(trials: PollingTrials, spells: number, percent: number) {
 
 const shareOf = (polled: boolean[]) => polled.filter(Boolean).length / polled.length;
 
-test.each([110, 150, 400])(
+test.each([116, 150, 400])(
   "polling that brings %i percent of the input is kept, but for rare trials",
   (percent) => {
     const trials = new PollingTrials();
-    expect(run(trials, 3, percent)).toEqual([false, true, true]);
+    expect(run(trials, 7, percent)).toEqual([false, true, false, false, true, true, true]);
     expect(shareOf(run(trials, 1000, percent))).toBeGreaterThan(0.95);
   },
 );
 
-test.each([50, 100, 109])(
+test.each([50, 100, 114])(
   "polling that brings %i percent of the input is only tried, and rarely",
   (percent) => {
     const polled = run(new PollingTrials(), 1000, percent);
@@ -33,6 +33,14 @@ test.each([50, 100, 109])(
     expect(polled.slice(-100)).toContain(true);
   },
 );
+
+test("input that wavers by itself is seldom polled for", () => {
+  const trials = new PollingTrials();
+  let seed = 1;
+  const wavering = () => 70 + ((seed = (seed * 48_271) % 2_147_483_647) % 61);
+  const polled = Array.from({ length: 20_000 }, () => run(trials, 1, 100 * (wavering() / wavering()))[0]);
+  expect(shareOf(polled)).toBeLessThan(0.2);
+});
 
 test("however long one way has won, the other takes over once it pays", () => {
   const trials = new PollingTrials();

@@ -13,15 +13,20 @@ const SPELL_MS_MIN = 20;
 const SPELL_READS = 64;
 /** With reads further apart than this, most polls would find nothing. */
 const READ_GAP_MS_MAX = 2 * POLL_MS;
-const GAIN_MIN = 1.1;
-/** By how many more trials have gone one way than the other, the spells until the next. */
-const SPELLS_BETWEEN_TRIALS = [1, 4, 12, 32];
+/** A smaller gain is not worth a busy core. */
+const GAIN_MIN = 1.15;
+/** By the score from 0 up or down, the spells until the next trial. */
+const SPELLS_BETWEEN_TRIALS = [2, 6, 16, 40];
+const SCORE_MAX = SPELLS_BETWEEN_TRIALS.length - 1;
 
-/** Decides whether to poll, from how much input comes with polling and without. */
+/**
+ * Decides whether to poll, from how much input comes with polling and without. Input that merely wavers wins many a
+ * trial by chance, so it takes two wins in a row to begin, and a loss counts double.
+ */
 export class PollingTrials {
   polls = false;
-  /** Trials that polling has won, less those that it has lost. */
-  #score = 0;
+  /** It polls while this is above 0. */
+  #score = -1;
   #spellsLeft = 1;
   /** Of the spell before a trial. Undefined outside one. */
   #usualRate: number | undefined = undefined;
@@ -29,10 +34,10 @@ export class PollingTrials {
   endSpell(reads: number, bytes: number, elapsedMs: number): void {
     const rate = bytes / elapsedMs;
     const usualRate = this.#usualRate;
-    if (elapsedMs > reads * READ_GAP_MS_MAX) this.#settle(this.#score - Math.sign(this.#score));
+    if (elapsedMs > reads * READ_GAP_MS_MAX) this.#settle(Math.max(-1, this.#score - 1));
     else if (usualRate !== undefined) {
       const gain = this.polls ? rate / usualRate : usualRate / rate;
-      this.#settle(this.#score + (gain >= GAIN_MIN ? 1 : -1));
+      this.#settle(gain >= GAIN_MIN ? Math.max(0, this.#score + 1) : this.#score - 2);
     } else if (--this.#spellsLeft === 0) {
       this.#usualRate = rate;
       this.polls = !this.polls;
@@ -40,8 +45,7 @@ export class PollingTrials {
   }
 
   #settle(score: number): void {
-    const scoreMax = SPELLS_BETWEEN_TRIALS.length - 1;
-    this.#score = Math.max(-scoreMax, Math.min(scoreMax, score));
+    this.#score = Math.max(-SCORE_MAX, Math.min(SCORE_MAX, score));
     this.#spellsLeft = SPELLS_BETWEEN_TRIALS[Math.abs(this.#score)]!;
     this.#usualRate = undefined;
     this.polls = this.#score > 0;
