@@ -41,7 +41,7 @@ function defaultsFor(freeBytes: number, budgetBytes: number) {
     /** Less dead data than this is not worth a checkpoint or a compaction. */
     reclaimBytesMin: 256 * KIB,
     /** With this many commands gathered, an idle journal begins a batch without waiting for the end of the turn. */
-    batchCommands: 1536,
+    batchCommands: 1024,
     /** A log entry is cut at this size. A larger message has an entry to itself. */
     entryBytes: 512 * KIB,
     /** With this much waiting for the journal, a stream that acknowledges early waits for the sync. It bounds what a crash costs. */

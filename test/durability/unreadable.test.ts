@@ -316,12 +316,16 @@ test.each(["open", "list", "freeBytes"])(
     const bench = await stored();
     await bench.world.advance(2000);
     bench.disk.readFault = (inquiry) => (inquiry === failing ? "ESTALE" : undefined);
-    const publishing = Promise.all(range(1, 300).map(() => bench.send({ bytes: 2000 })));
-    await bench.world.advance(10_000);
+    // One burst may be unapplied when its round begins, which then leaves the journal's folder alone.
+    const publishing = [];
+    for (let burst = 0; burst < 4; burst++) {
+      publishing.push(...range(1, 200).map(() => bench.send({ bytes: 2000 })));
+      await bench.world.advance(2500);
+    }
     expect(bench.complaints.join()).toMatch(/out of reach \(ESTALE/);
     heal(bench);
-    await bench.run(publishing);
-    expect(bench.acknowledged.size).toBe(COUNT + 300);
+    await bench.run(Promise.all(publishing));
+    expect(bench.acknowledged.size).toBe(COUNT + 800);
     await expectWhole(bench);
   },
 );

@@ -31,13 +31,13 @@ export class Block {
     public last: number,
   ) {}
 
-  find(records: Buffer, sequence: number, row: Row): StoredMessage | undefined {
+  find(records: Buffer, sequence: number, row: Row, likelySubject?: string): StoredMessage | undefined {
     const resumes = sequence === this.#nextSequence && this.#nextOffset < records.length;
     if (resumes) row.readRecord(records, this.#nextOffset);
     if (resumes ? row.sequence !== sequence : !this.#search(records, sequence, row)) return undefined;
     this.#nextSequence = sequence + 1;
     this.#nextOffset = row.end;
-    return row.toMessage();
+    return row.toMessage(likelySubject);
   }
 
   /** Lets go of records that are on disk too. */

@@ -32,6 +32,7 @@ const COOLINGS_PER_CHECKPOINT = 12;
 /** The journal is not freed meanwhile, and publishers are held for it no longer than a second. */
 const COOLING_MS_MAX = 400;
 const REREAD_MS = 500;
+const NO_CACHE: Pick<BlockCache, "add"> = { add: (block) => block.evict() };
 
 /** Where messages' bytes are put. None of these does any I/O, so a state machine may make them. */
 export interface PayloadWriter {
@@ -80,6 +81,8 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
   readonly #files: GroupFiles | undefined;
   readonly #cache: BlockCache;
   #hasGarbage = false;
+  /** Blocks that nobody reads, such as a follower's, would only push others out of the cache, and outlive minor collections. */
+  #isRead = false;
   #segments: Segment[] = [];
   /** Replaced by a compaction, or wholly unreadable. The next checkpoint drops them. */
   readonly #obsolete: Segment[] = [];
@@ -219,6 +222,7 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
     sequences: readonly number[],
     onUnreadable?: OnUnreadable,
   ): (StoredMessage | undefined)[] | Promise<(StoredMessage | undefined)[]> {
+    this.#isRead = true;
     const messages: (StoredMessage | undefined)[] = [];
     let onDisk: Map<Segment, number[]> | undefined;
     let place: Place | undefined;
@@ -244,10 +248,11 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
   }
 
   /** As `read`, for one message. Undefined also if it is not in memory. */
-  readHeld(sequence: number): StoredMessage | undefined {
+  readHeld(sequence: number, likelySubject: string): StoredMessage | undefined {
+    this.#isRead = true;
     const block = this.#locate(sequence)?.block;
     const records = block && this.#tail.recordsOf(block);
-    return records && block.find(records, sequence, this.#row);
+    return records && block.find(records, sequence, this.#row, likelySubject);
   }
 
   /** The messages as they are now. No file is removed until it is released. */
@@ -447,7 +452,7 @@ export abstract class MessageStore implements PayloadWriter, UnwrittenBlocks {
     const isSealed = (last: Segment): boolean =>
       last.sealed || last.size >= this.#tuning.segmentBytes || deservesCompaction(last, this.#tuning);
     if (segment === undefined || isSealed(segment)) this.#segments.push((segment = this.#newSegment()));
-    segment.append(blocks, this.#live, this.#cache);
+    segment.append(blocks, this.#live, this.#isRead ? this.#cache : NO_CACHE);
     this.#hotBlockCount += blocks.length;
     return segment.file;
   }

@@ -69,9 +69,11 @@ export class Row {
     writer.raw(this.bytes, this.subjectStart - LENGTHS_BYTES, this.end);
   }
 
-  toMessage(): StoredMessage {
+  toMessage(likelySubject = lastSubject): StoredMessage {
     const { sequence, seconds, nanoseconds, bytes, subjectEnd: start, end, headerBytes } = this;
-    if (!spellsAscii(bytes, this.subjectStart, start, lastSubject)) lastSubject = subjectOf(this);
+    lastSubject = spellsAscii(bytes, this.subjectStart, start, likelySubject)
+      ? likelySubject
+      : subjectOf(this);
     return { sequence, seconds, nanoseconds, subject: lastSubject, bytes, start, end, headerBytes };
   }
 }

@@ -133,7 +133,7 @@ export class Segment {
   }
 
   /** Takes blocks that are in memory. They stay there at least until they are written. */
-  append(blocks: readonly Block[], live: LiveMessages, cache: BlockCache): void {
+  append(blocks: readonly Block[], live: LiveMessages, cache: Pick<BlockCache, "add">): void {
     const { tuning } = this.file.context;
     for (const run of inFrames(blocks, tuning)) {
       let firstBlock = this.blocks.length;
@@ -206,7 +206,7 @@ export class Segment {
   }
 
   /** Gives the bytes that they take in the file. */
-  #appendBlocks(blocks: readonly Block[], cache: BlockCache): number {
+  #appendBlocks(blocks: readonly Block[], cache: Pick<BlockCache, "add">): number {
     const start = this.file.length;
     this.draft = undefined;
     for (const block of blocks) {

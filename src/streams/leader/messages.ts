@@ -98,7 +98,7 @@ export class StreamMessages {
   /** The last message that matches, if nothing has to be waited for in order to find and read it. */
   lastHeldOn(filter: string): StoredMessage | undefined {
     if (this.#log.removals.isBusy || !this.#messages.index.cold.isEmpty) return undefined;
-    return this.#log.payloads.readHeld(this.findLast(filter));
+    return this.#log.payloads.readHeld(this.findLast(filter), filter);
   }
 
   /** As `read`, from within the callback of a grant. It also gives the messages that the grant's own entry removed. */
