@@ -30,7 +30,7 @@ export function formatTime(time: bigint): string {
 const SCRATCH = Buffer.alloc(32);
 const SECONDS_PER_DAY = 86_400;
 const [COLON, POINT, ZERO, ZULU] = [0x3a, 0x2e, 0x30, 0x5a];
-/** By days since 1970, up to the `T`. Printing a `Date` for each direct get took a quarter of its time. */
+/** By days since 1970, up to the `T`. Printing a `Date` would add most of a microsecond to each direct get. */
 const dates = new Map<number, Buffer>();
 const DATES_MAX = 4096;
 

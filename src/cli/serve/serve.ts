@@ -89,7 +89,7 @@ export async function serve(invocation: Invocation, settled: Settled, welcome: b
 
 /**
  * Node.js 20 has no compiler between its baseline and its best, and by default takes ten thousand commits to optimise a
- * path so long. With a quarter of that wait, a fresh server is about a quarter faster. Later versions do not have the flag.
+ * path so long. With a quarter of that wait, a fresh server acks lone publishes a quarter faster. Later versions do not have the flag.
  */
 function optimiseEarly(): void {
   if (process.versions.v8.startsWith("11.")) setFlagsFromString("--interrupt-budget=16384");

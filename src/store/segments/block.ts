@@ -1,6 +1,5 @@
 import { type Allocation, type Budget, Shortage } from "../../platform/budget.js";
 import { ByteWriter } from "../../support/bytes.js";
-import { firstIndexWhere } from "../../support/search.js";
 import type { Extent } from "../frames.js";
 import type { StoreTuning } from "../tuning.js";
 import { type LiveMessages, Row, forEachRecord } from "./record.js";
@@ -8,7 +7,7 @@ import type { StoredMessage } from "./stored-message.js";
 
 /** What a `Block` takes in memory, without its records. */
 export const BLOCK_OBJECT_BYTES = 192;
-/** A get reads this much of a block at most. Reading half of it took a quarter of a get's time. */
+/** A get reads about this much of a block. Reading from the block's start would add about 2 µs to it. */
 const LANDMARK_BYTES = 512;
 
 /** Records of consecutive messages, some of which may since have been removed. */
@@ -60,8 +59,13 @@ export class Block {
     const landmarks = this.#landmarks ?? [0, 0];
     // They are counted with the records, so a block that is only on disk keeps none.
     if (this.extent === undefined || this.records !== undefined) this.#landmarks = landmarks;
-    const after = firstIndexWhere(landmarks.length / 2, (index) => landmarks[2 * index]! > sequence);
-    for (let at = landmarks[2 * after - 1]!; at < records.length; at = row.end) {
+    let low = 0;
+    for (let high = landmarks.length >>> 1; high - low > 1;) {
+      const middle = (low + high) >>> 1;
+      if (landmarks[2 * middle]! <= sequence) low = middle;
+      else high = middle;
+    }
+    for (let at = landmarks[2 * low + 1]!; at < records.length; at = row.end) {
       row.readRecord(records, at);
       if (at >= landmarks[landmarks.length - 1]! + LANDMARK_BYTES) landmarks.push(row.sequence, at);
       if (row.sequence >= sequence) return row.sequence === sequence;
@@ -75,7 +79,14 @@ export function covering<T extends { readonly first: number; readonly last: numb
   runs: readonly T[],
   sequence: number,
 ): T | undefined {
-  const run = runs[firstIndexWhere(runs.length, (index) => runs[index]!.last >= sequence)];
+  // This and the search of landmarks are spelt out, since their callbacks took a twenty-fifth of a get's time.
+  let low = 0;
+  for (let high = runs.length; low < high;) {
+    const middle = (low + high) >>> 1;
+    if (runs[middle]!.last < sequence) low = middle + 1;
+    else high = middle;
+  }
+  const run = runs[low];
   return run !== undefined && run.first <= sequence ? run : undefined;
 }
 

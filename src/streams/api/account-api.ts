@@ -191,7 +191,7 @@ export class AccountApi {
     return true;
   }
 
-  /** The steps that let a request wait would take a fifth of the time of a get that does not have to. */
+  /** The steps that let a request wait would take a tenth of the time of a get that does not have to. */
   #tryGetKey(call: Call): boolean {
     const context = this.#context;
     const { filter, payload, reply } = call;

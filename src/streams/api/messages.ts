@@ -222,7 +222,7 @@ const SEQUENCE_BYTES = 8;
 const BATCH_BUDGET_DIVISOR = 4;
 
 const NOT_FOUND = "404 Message Not Found";
-// An answer's headers are written as bytes, in a third of the time that joining and encoding them as text takes.
+// An answer's headers are written as bytes, which takes about half as long as joining and encoding them as text.
 const STATUS_LINE = Buffer.from("NATS/1.0\r\n");
 const STREAM_HEADER = Buffer.from("Nats-Stream: ");
 const SUBJECT_HEADER = Buffer.from("\r\nNats-Subject: ");

@@ -17,6 +17,8 @@ const ROWS_PER_CHAIN = 64;
 /** A filter that takes one of so many cold messages needs no postings. */
 const COLD_ROWS_SCANNED = 64;
 const ROW = new Row();
+/** The replacement character, or half of a surrogate pair, which is encoded as that. */
+const NEEDS_DECODING = /[\ufffd\p{Cs}]/u;
 
 /**
  * The messages of a stream that match any of some subjects. A question is answered either by scanning messages or
@@ -42,7 +44,7 @@ export class Filter {
   ) {
     this.#index = index;
     this.matchesAll = subjects.length === 0 || subjects.includes(">");
-    this.#needsDecoding = subjects.some(needsDecoding);
+    this.#needsDecoding = subjects.some((each) => NEEDS_DECODING.test(each));
     this.isLiteral = !this.matchesAll && !this.#needsDecoding && subjects.every(isLiteralSubject);
   }
 
@@ -52,7 +54,7 @@ export class Filter {
 
   /** As `last`, with no filter made for a literal subject, as each get of a key has. One that is not valid matches nothing. */
   static lastOn(index: MessageIndex, subject: string): number {
-    if (isLiteralSubject(subject) && !needsDecoding(subject))
+    if (isLiteralSubject(subject) && !NEEDS_DECODING.test(subject))
       return index.subjects.last(index.subjects.find(subject));
     return isValidSubject(subject) ? new Filter(index, [subject]).last() : 0;
   }
@@ -265,8 +267,4 @@ export class Filter {
     });
     return count;
   }
-}
-
-function needsDecoding(subject: string): boolean {
-  return subject.includes("\ufffd") || !subject.isWellFormed();
 }
