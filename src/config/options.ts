@@ -2,6 +2,7 @@ import type { TlsSettings } from "../platform/tls.js";
 import type { WebSocketSettings } from "../platform/network.js";
 import { type AccessOptions, DEFAULT_ACCESS_OPTIONS } from "./access.js";
 import { DEFAULT_SERVER_LIMITS, type ServerLimits } from "./jetstream-limits.js";
+import type { LeafOptions } from "./leaf-options.js";
 import { DEFAULT_STREAMING_OPTIONS, type StreamingOptions } from "./streaming.js";
 
 export interface RouteCredentials {
@@ -50,7 +51,8 @@ export interface MqttOptions {
 }
 
 /** What the server itself needs. */
-export interface ServerOptions extends AccessOptions, TransportOptions, MqttOptions, StreamingOptions {
+export interface ServerOptions
+  extends AccessOptions, TransportOptions, MqttOptions, LeafOptions, StreamingOptions {
   readonly host: string;
   /** 0 picks a free port. */
   readonly port: number;

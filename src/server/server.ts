@@ -7,6 +7,7 @@ import type { Mesh } from "../mesh/mesh.js";
 import type { ClusterNode } from "../node/node.js";
 import type { Address } from "../platform/network.js";
 import type { Random } from "../platform/random.js";
+import type { LeafReports } from "../protocols/leaf/report.js";
 import type { MqttStats } from "../protocols/mqtt/context.js";
 import type { SessionService } from "../protocols/mqtt/sessions/service.js";
 import type { SessionStats } from "../protocols/mqtt/sessions/sessions.js";
@@ -44,6 +45,8 @@ export interface ServerParts {
   readonly mesh: LinkMesh | undefined;
   readonly jetstream: JetStream | undefined;
   readonly sessions: SessionService | undefined;
+  /** Undefined until the server has a port for leaves, or a remote. */
+  readonly leaves: LeafReports | undefined;
 }
 
 /** The parts of one server, started and stopped in order. It reaches the outside only through its platform. */
@@ -128,6 +131,11 @@ export class Server {
     return this.#ports.mqtt?.address;
   }
 
+  /** Where leaves connect, or undefined if they may not. */
+  get leafAddress(): Address | undefined {
+    return undefined;
+  }
+
   /** Where WebSocket clients connect, or undefined without WebSocket. */
   get websocketAddress(): Address | undefined {
     return this.#ports.websocket;
@@ -161,7 +169,7 @@ export class Server {
 
   get parts(): ServerParts {
     const { jetstream, sessions } = this.#stored;
-    return { accounts: this.#accounts, mesh: this.#mesh, jetstream, sessions };
+    return { accounts: this.#accounts, mesh: this.#mesh, jetstream, sessions, leaves: undefined };
   }
 
   get accountNames(): string[] {
