@@ -5,6 +5,7 @@ import type { Budget } from "../platform/budget.js";
 import type { Clock } from "../platform/clock.js";
 import type { Address } from "../platform/network.js";
 import type { HandleReserve } from "../platform/node/handle-reserve.js";
+import type { LeafLinkReport, LeafRemoteReport } from "../protocols/leaf/report.js";
 import type { MqttStats } from "../protocols/mqtt/context.js";
 import type { Session } from "../protocols/mqtt/sessions/machine/rows.js";
 import type { SessionStats } from "../protocols/mqtt/sessions/sessions.js";
@@ -31,6 +32,7 @@ export interface Observation {
   readonly monitorAddress: Address | undefined;
   readonly mqttAddress: Address | undefined;
   readonly websocketAddress: Address | undefined;
+  readonly leafAddress: Address | undefined;
   /** They hold secrets, so a page picks fields and never spreads them. */
   readonly options: Options;
   readonly lameDuck: boolean;
@@ -41,6 +43,7 @@ export interface Observation {
   readonly clients: Pick<ClientTable, "present" | "departed" | "totalConnections" | "tallies">;
   /** Undefined on a standalone server. */
   readonly cluster: ClusterObservation | undefined;
+  readonly leaves: LeafObservation;
   /** Undefined without JetStream. */
   readonly store: StoreObservation | undefined;
   /** Sorted. */
@@ -49,6 +52,12 @@ export interface Observation {
   mqtt(): MqttObservation | undefined;
   /** The MQTT sessions of the accounts that this server leads, which it may do without serving MQTT. */
   sessions(): Iterable<SessionObservation>;
+}
+
+/** Each gives those of one account, or of all. */
+export interface LeafObservation {
+  links(account?: string): LeafLinkReport[];
+  remotes(account?: string): LeafRemoteReport[];
 }
 
 export interface SessionObservation {

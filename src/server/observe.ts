@@ -2,6 +2,7 @@ import type { Options } from "../config/options.js";
 import type {
   CatalogObservation,
   ConsumerObservation,
+  LeafObservation,
   Observation,
   StoreObservation,
   StreamObservation,
@@ -36,10 +37,12 @@ export function observe(server: Server, options: Options, surroundings: Surround
     address: server.address,
     mqttAddress: server.mqttAddress,
     websocketAddress: server.websocketAddress,
+    leafAddress: server.leafAddress,
     options,
     lameDuck: server.isLameDuck,
     clients: accounts.clients,
     cluster: cluster && { ...cluster, links: () => mesh?.reports() ?? [] },
+    leaves: observeLeaves(server),
     store: observeStore(server),
     accounts: () => server.accountNames.sort(),
     sessions: () => server.parts.sessions?.all() ?? [],
@@ -47,6 +50,16 @@ export function observe(server: Server, options: Options, surroundings: Surround
       const [traffic, sessions] = [server.mqttStats(), server.sessionStats()];
       return traffic && sessions && { traffic, sessions };
     },
+  };
+}
+
+function observeLeaves(server: Server): LeafObservation {
+  const { leaves } = server.parts;
+  const within = <Report extends { account: string }>(all: Report[] = [], name?: string): Report[] =>
+    name === undefined ? all : all.filter(({ account }) => account === name);
+  return {
+    links: (name) => within(leaves?.links(), name),
+    remotes: (name) => within(leaves?.remotes(), name),
   };
 }
 

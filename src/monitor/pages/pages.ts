@@ -2,7 +2,8 @@ import type { Observation } from "../observation.js";
 import type { Query } from "../query.js";
 import { accountz, accstatz, connz, subsz } from "./connz.js";
 import { jsz } from "./jsz.js";
-import { gatewayz, leafz, routez, varz } from "./varz.js";
+import { leafz } from "./leafz.js";
+import { gatewayz, routez, varz } from "./varz.js";
 import { statusz } from "./statusz.js";
 
 /** Gives a body for `jsonChunks`. Throws `BadQuery` before it gives anything. */

@@ -25,6 +25,7 @@ export function varz(observation: Observation): object {
     ...access(observation),
     ...limits(observation),
     ...cluster(observation),
+    ...leaf(observation),
     ...listeners(observation),
     jetstream: jetstreamVarz(observation) ?? {},
     start: timeView(vitals.startMs),
@@ -108,11 +109,35 @@ function cluster({ cluster, options }: Observation): object {
   };
 }
 
+function leaf({ leafAddress, leaves, options }: Observation): object {
+  const { leafAccess, leafTls, leafRemotes = [], leafWriteDeadlineMs } = options;
+  const remotes = leafRemotes.map(({ account, urls, tls, denyExports, denyImports }) => ({
+    local_account: account,
+    tls_timeout: tls && tls.timeoutMs / 1000,
+    urls: urls.map(({ host, port }) => formatAddress({ host, port })),
+    deny:
+      denyExports.length + denyImports.length > 0
+        ? { exports: denyExports, imports: denyImports }
+        : undefined,
+  }));
+  return {
+    leaf: {
+      host: leafAddress?.host,
+      port: leafAddress?.port,
+      auth_timeout: leafAddress && (leafAccess?.timeoutMs ?? options.authTimeoutMs) / 1000,
+      tls_timeout: leafTls && leafTls.timeoutMs / 1000,
+      tls_required: leafTls && true,
+      tls_verify: leafTls?.verifiesClients === true || undefined,
+      write_deadline: leafWriteDeadlineMs === undefined ? undefined : nanoseconds(leafWriteDeadlineMs),
+      remotes: remotes.length > 0 ? remotes : undefined,
+    },
+    leafnodes: leaves.links().length,
+  };
+}
+
 function listeners({ mqttAddress, websocketAddress, options }: Observation): object {
   return {
     gateway: {},
-    leaf: {},
-    leafnodes: 0,
     mqtt: { host: mqttAddress?.host, port: mqttAddress?.port },
     websocket: {
       host: websocketAddress?.host,
@@ -155,7 +180,7 @@ export function budgetView({ budget }: Observation): object {
   };
 }
 
-// The servers that this one is linked to. Holdfast has routes, and neither leaf nodes nor gateways.
+// The other nodes of the cluster. Holdfast has no gateways, and leaf links have a page of their own.
 
 export function routez(observation: Observation): object {
   const nowMs = observation.clock.nowMs();
@@ -185,10 +210,6 @@ export function routez(observation: Observation): object {
 
 export function linksOf({ cluster }: Observation): LinkReport[] {
   return (cluster?.links() ?? []).sort((a, b) => (a.name < b.name ? -1 : 1));
-}
-
-export function leafz(observation: Observation): object {
-  return { ...pageHeader(observation), leafnodes: 0, leafs: [] };
 }
 
 export function gatewayz(observation: Observation): object {

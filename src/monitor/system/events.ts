@@ -16,9 +16,10 @@ import type { Observation } from "../observation.js";
 import { accountDetail, accountStats, accstatz, connz, subsz } from "../pages/connz.js";
 import { healthz } from "../pages/healthz.js";
 import { accountJsz, jsz, leadsCatalog } from "../pages/jsz.js";
+import { leafz } from "../pages/leafz.js";
 import { type MonitorPage, PAGES } from "../pages/pages.js";
 import { statusz } from "../pages/statusz.js";
-import { jetstreamVarz, leafz, linksOf, totalTally } from "../pages/varz.js";
+import { jetstreamVarz, linksOf, totalTally } from "../pages/varz.js";
 import { BadQuery, type Query } from "../query.js";
 
 // What each system request means. Who may send it, and how its answer travels, are the service's business.
