@@ -27,11 +27,13 @@ const REAL_MACHINE = [
   "cli/",
   "index.ts",
   "server/dashboard.ts",
+  "server/hub-dialler.ts",
   "server/launch.ts",
   "server/node-transports.ts",
   "server/observe.ts",
   "monitor/",
   "config/config-file.ts",
+  "config/credentials-file.ts",
   "config/language/document.ts",
   "platform/node/",
 ];

@@ -9,6 +9,12 @@ import { CommonPermissions } from "./permissions.js";
 /** The time allowed for credentials begins when a connection is accepted, which is before its TLS handshake. */
 const HANDSHAKE_GRACE_MS = 2000;
 
+const CONNECTION_TYPES_BY_PROTOCOL = {
+  nats: { tcp: "STANDARD", websocket: "WEBSOCKET" },
+  mqtt: { tcp: "MQTT", websocket: "MQTT_WS" },
+  leaf: { tcp: "LEAFNODE", websocket: "LEAFNODE_WS" },
+} as const;
+
 /** What a client says of itself in its protocol. */
 export type Credentials = Omit<Login, "connectionType" | "certificateNames">;
 
@@ -41,13 +47,16 @@ export class Pass {
   /** Undefined once it is closed. */
   #stopWatching: (() => void) | undefined;
 
-  constructor(context: PassContext, connection: Connection, protocol: "nats" | "mqtt", holder: PassHolder) {
+  constructor(
+    context: PassContext,
+    connection: Connection,
+    protocol: keyof typeof CONNECTION_TYPES_BY_PROTOCOL,
+    holder: PassHolder,
+  ) {
     this.#context = context;
     this.#connection = connection;
     this.#holder = holder;
-    const isWebSocket = connection.kind === "websocket";
-    if (protocol === "nats") this.connectionType = isWebSocket ? "WEBSOCKET" : "STANDARD";
-    else this.connectionType = isWebSocket ? "MQTT_WS" : "MQTT";
+    this.connectionType = CONNECTION_TYPES_BY_PROTOCOL[protocol][connection.kind ?? "tcp"];
     this.#stopWatching = context.authenticator.watch(() => this.#review());
     if (context.authenticator.isGuarded(this.connectionType)) connection.setStranger?.(true);
     this.#setDeadline();

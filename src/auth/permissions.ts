@@ -34,6 +34,8 @@ class RuleSet {
 export class Permissions {
   static readonly ALL = new Permissions({});
 
+  /** What it was made from, which a hub tells a leaf. */
+  readonly options: PermissionOptions;
   /** False when no subject is closed, so that a caller can skip every check. */
   readonly restrictsPublishing: boolean;
   readonly restrictsSubscribing: boolean;
@@ -43,7 +45,8 @@ export class Permissions {
   readonly #subscribeAllowed: RuleSet | undefined;
   readonly #subscribeDenied: RuleSet;
 
-  constructor({ publish = {}, subscribe = {}, responses }: PermissionOptions) {
+  constructor(options: PermissionOptions) {
+    const { publish = {}, subscribe = {}, responses } = (this.options = options);
     // Whoever is given leave to respond may publish nothing else, unless that is allowed by name.
     const publishAllow = publish.allow ?? (responses && []);
     this.responses = responses;
@@ -91,6 +94,8 @@ export class Permissions {
 
 /** What two sets of permissions both allow. */
 export class CommonPermissions extends Permissions {
+  /** Those of the first, since rules cannot always spell what two sets have in common. */
+  override readonly options: PermissionOptions;
   override readonly restrictsPublishing: boolean;
   override readonly restrictsSubscribing: boolean;
   readonly #both: readonly Permissions[];
@@ -101,6 +106,7 @@ export class CommonPermissions extends Permissions {
     super({
       responses: mayRespond(first) && mayRespond(second) ? (second.responses ?? first.responses) : undefined,
     });
+    this.options = first.options;
     this.#both = [first, second];
     this.restrictsPublishing = first.restrictsPublishing || second.restrictsPublishing;
     this.restrictsSubscribing = first.restrictsSubscribing || second.restrictsSubscribing;

@@ -1,13 +1,14 @@
 import { createPublicKey, verify } from "node:crypto";
-import { mapsCertificates, serverLogin } from "../config/access-rules.js";
+import { leafLogins, mapsCertificates, serverLogin } from "../config/access-rules.js";
 import type { AccessOptions, ConnectionType, ListenerAccess, UserOptions } from "../config/access.js";
+import type { LeafOptions } from "../config/leaf-options.js";
 import { userPublicKey } from "../config/nkey.js";
 import type { TransportOptions } from "../config/options.js";
 import { canonicalSubjects } from "./certificates.js";
 import { ANONYMOUS, Denial, type Identity, type Login } from "./identity.js";
 import { Permissions } from "./permissions.js";
 
-export type UsersOptions = AccessOptions & TransportOptions;
+export type UsersOptions = AccessOptions & TransportOptions & LeafOptions;
 
 /** Who a login is, if what it gave matches the secret. */
 export interface Claim {
@@ -27,10 +28,13 @@ export class Users {
   readonly #users = new Map<string, User>();
   /** Those whose name is a distinguished name. */
   readonly #bySubject = new Map<string, User>();
+  /** Undefined unless leaves have users of their own, who then stand in place of all the others. */
+  readonly #leafUsers: Users | undefined;
 
   constructor(options: UsersOptions) {
     this.#options = options;
-    this.hasNkeys = options.users.some(({ hasNkey }) => hasNkey);
+    this.#leafUsers = options.leafAccess?.users.length ? new Users(leafLogins(options)) : undefined;
+    this.hasNkeys = options.users.some(({ hasNkey }) => hasNkey) || this.#leafUsers?.hasNkeys === true;
     for (const user of options.users) {
       const permissions = user.permissions ? new Permissions(user.permissions) : Permissions.ALL;
       const known = { ...user, identity: { account: user.account, user: user.name, permissions } };
@@ -42,19 +46,22 @@ export class Users {
   }
 
   get secrets(): Set<string> {
-    const { mqttAccess, websocketAccess, users } = this.#options;
+    const { mqttAccess, websocketAccess, leafAccess } = this.#options;
+    const users = [...this.#options.users, ...(leafAccess?.users ?? [])];
     const logins: ListenerAccess[] = [serverLogin(this.#options), mqttAccess, websocketAccess, ...users];
     return new Set(logins.flatMap(({ password, token }) => password ?? token ?? []));
   }
 
   /** Whether there are any credentials to present. */
   isGuarded(type: ConnectionType): boolean {
+    if (this.#leafUsersFor(type)) return true;
     const { user, token } = this.#access(type);
     return this.#users.size > 0 || user !== undefined || token !== undefined;
   }
 
   /** Whether a client without credentials may do everything, though no `no_auth_user` says so. */
   isOpen(type: ConnectionType): boolean {
+    if (this.#leafUsersFor(type)) return false;
     return (
       !this.isGuarded(type) ||
       (this.#users.size > 0 && this.#options.admitsAnonymous && !this.hasStandIn(type))
@@ -62,7 +69,7 @@ export class Users {
   }
 
   hasStandIn(type: ConnectionType): boolean {
-    return this.#access(type).noAuthUser !== undefined;
+    return !this.#leafUsersFor(type) && this.#access(type).noAuthUser !== undefined;
   }
 
   timeoutMs(type: ConnectionType): number {
@@ -75,16 +82,33 @@ export class Users {
   }
 
   claim(login: Login): Claim {
+    const leafUsers = this.#leafUsersFor(login.connectionType);
+    if (leafUsers) return leafUsers.#claimLeafUser(login);
     if (login.certificateNames !== undefined) return { outcome: this.#byCertificate(login) };
     const access = this.#access(login.connectionType);
     if (this.#users.size > 0) return this.#claimUser(login, access.noAuthUser);
     if (access.token !== undefined) {
       return { outcome: ANONYMOUS, proof: { given: login.token ?? "", secret: access.token } };
     }
-    if (access.user === undefined) return { outcome: ANONYMOUS };
+    if (access.user === undefined) {
+      const account = isLeaf(login.connectionType) ? this.#options.leafAccess?.account : undefined;
+      return { outcome: account === undefined ? ANONYMOUS : { ...ANONYMOUS, account } };
+    }
     if (login.user !== access.user) return unknownUser(login);
     const proof = { given: login.password ?? "", secret: access.password ?? "" };
     return { outcome: { ...ANONYMOUS, user: access.user }, proof };
+  }
+
+  #leafUsersFor(type: ConnectionType): Users | undefined {
+    return isLeaf(type) ? this.#leafUsers : undefined;
+  }
+
+  /** As in nats-server, one of these who has a password must give it, even with a certificate that names the user. */
+  #claimLeafUser(login: Login): Claim {
+    const claim = this.claim(login);
+    const { outcome } = claim;
+    const secret = outcome instanceof Denial ? undefined : this.#users.get(outcome.user)?.password;
+    return secret ? { outcome, proof: { given: login.password ?? "", secret } } : claim;
   }
 
   #claimUser(login: Login, noAuthUser: string | undefined): Claim {
@@ -134,8 +158,15 @@ export class Users {
 
   #ownAccess(type: ConnectionType): ListenerAccess {
     if (type === "MQTT" || type === "MQTT_WS") return this.#options.mqttAccess;
-    return type === "WEBSOCKET" ? this.#options.websocketAccess : {};
+    const { websocketAccess, leafAccess } = this.#options;
+    if (!isLeaf(type)) return type === "WEBSOCKET" ? websocketAccess : {};
+    const noAuthUser = type === "LEAFNODE_WS" ? websocketAccess.noAuthUser : undefined;
+    return { timeoutMs: leafAccess?.timeoutMs, noAuthUser };
   }
+}
+
+function isLeaf(type: ConnectionType): boolean {
+  return type === "LEAFNODE" || type === "LEAFNODE_WS";
 }
 
 function admit(user: User, { connectionType }: Login): Identity | Denial {

@@ -1,11 +1,13 @@
 import {
   type AccessOptions,
+  DEFAULT_ACCESS_OPTIONS,
   DEFAULT_SYSTEM_ACCOUNT_NAME,
   isBcryptHash,
   type ListenerAccess,
   type UserOptions,
 } from "./access.js";
 import { isLoopback } from "./addresses.js";
+import type { LeafOptions } from "./leaf-options.js";
 import type { ServerOptions, TransportOptions } from "./options.js";
 import { sharingProblems } from "./sharing-rules.js";
 
@@ -29,24 +31,37 @@ export function accessProblems(options: AccessOptions): string[] {
   return [...problems, ...sharingProblems(accounts)];
 }
 
-export function accessWarnings(options: AccessOptions & TransportOptions): string[] {
-  const passwords = [...logins(options).map(([, login]) => login), ...options.users];
+export function accessWarnings(options: AccessOptions & TransportOptions & LeafOptions): string[] {
+  const leafUsers = options.leafAccess?.users ?? [];
+  const passwords = [...logins(options).map(([, login]) => login), ...options.users, ...leafUsers];
   const hasPlain = passwords.some(({ password }) => password && !isBcryptHash(password));
   const warnings = hasPlain ? ["Plaintext passwords detected, use nkeys or bcrypt"] : [];
   const standIns = logins(options).map(([, { noAuthUser }]) => noAuthUser);
-  const unguarded = options.users.find(
-    ({ name, hasNkey, password }) => !hasNkey && password === "" && !standIns.includes(name),
-  );
-  if (unguarded !== undefined && !mapsCertificates(options))
+  const unguarded = [
+    ...(mapsCertificates(options) ? [] : options.users.filter(({ name }) => !standIns.includes(name))),
+    ...(mapsCertificates(leafLogins(options)) ? [] : leafUsers),
+  ].find(({ hasNkey, password }) => !hasNkey && password === "");
+  if (unguarded !== undefined)
     warnings.push(
       `The user ${JSON.stringify(unguarded.name)} has no password, so its name is enough to log in`,
     );
   return warnings;
 }
 
-/** Whether some port takes a certificate for a user. */
-export function mapsCertificates({ tls, mqttTls, websocketTls }: TransportOptions): boolean {
-  return [tls, mqttTls, websocketTls].some((settings) => settings?.mapsIdentity);
+/** Whether some port takes a certificate for one of the server's users. */
+export function mapsCertificates(options: TransportOptions & LeafOptions): boolean {
+  const { tls, mqttTls, websocketTls, leafTls, leafAccess } = options;
+  const ports = [tls, mqttTls, websocketTls, leafAccess?.users.length ? undefined : leafTls];
+  return ports.some((settings) => settings?.mapsIdentity);
+}
+
+/** The users that leaves have to themselves, as the options of a server that has no others. */
+export function leafLogins({
+  leafAccess,
+  leafTls,
+  websocketTls,
+}: TransportOptions & LeafOptions): AccessOptions & TransportOptions & LeafOptions {
+  return { ...DEFAULT_ACCESS_OPTIONS, users: leafAccess?.users ?? [], leafTls, websocketTls };
 }
 
 /** What the server asks of the clients of a listener that asks nothing of its own. */

@@ -29,12 +29,14 @@ export interface ClientLimits {
   /** Of each connection. */
   readonly subscriptionsMax: number;
   readonly payloadBytesMax: number;
+  readonly leafLinksMax: number;
 }
 
 export const NO_CLIENT_LIMITS: ClientLimits = {
   connectionsMax: Infinity,
   subscriptionsMax: Infinity,
   payloadBytesMax: Infinity,
+  leafLinksMax: Infinity,
 };
 
 /** A stream's messages flow to the importer, and a service's requests to the exporter. */

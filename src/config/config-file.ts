@@ -13,6 +13,7 @@ import {
   WEBSOCKET_SETTINGS,
 } from "./settings/listeners.js";
 import { JETSTREAM_SETTINGS } from "./settings/jetstream.js";
+import { LEAF_SETTINGS } from "./settings/leaves.js";
 import { STREAMING_SETTINGS } from "./settings/streaming.js";
 import { TLS_SETTINGS } from "./settings/tls.js";
 import { UNIMPLEMENTED_SETTINGS } from "./settings/unimplemented.js";
@@ -25,6 +26,7 @@ const SETTINGS: readonly Setting[] = [
   ...PROCESS_SETTINGS,
   ...JETSTREAM_SETTINGS,
   ...CLUSTER_SETTINGS,
+  ...LEAF_SETTINGS,
   ...MQTT_SETTINGS,
   ...STREAMING_SETTINGS,
   ...TLS_SETTINGS,

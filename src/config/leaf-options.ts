@@ -1,6 +1,6 @@
+import type { Advertised } from "../platform/network.js";
 import type { TlsSettings } from "../platform/tls.js";
 import type { UserOptions } from "./access.js";
-import type { Advertised } from "./options.js";
 
 export const LEAF_PORT_DEFAULT = 7422;
 
@@ -14,6 +14,10 @@ export interface HubUrl {
   /** Without a password, it is also given as a token. */
   readonly user: string | undefined;
   readonly password: string | undefined;
+}
+
+export function isWebSocketUrl({ scheme }: HubUrl): boolean {
+  return scheme === "ws" || scheme === "wss";
 }
 
 /** A link that this server dials and keeps up. */
@@ -36,6 +40,8 @@ export interface LeafRemote {
   readonly requestsIsolation: boolean;
   /** From dialling until the other end's greeting. Undefined leaves it to the dialler. */
   readonly greetingTimeoutMs: number | undefined;
+  /** Until the TCP connection is made. Undefined leaves it to the time for the greeting. */
+  readonly dialTimeoutMs?: number | undefined;
   /** Undefined uses TLS only if the URL or the other end asks for it, and then with the defaults. */
   readonly tls: TlsSettings | undefined;
   readonly websocketCompression: boolean;
@@ -45,7 +51,7 @@ export interface LeafRemote {
 export interface LeafAccess {
   /** Empty leaves it to the server's. */
   readonly users: readonly UserOptions[];
-  /** Where a leaf belongs if its login names no account. Undefined is the global one. */
+  /** Where a leaf belongs if no login is asked of it. Undefined is the global one. */
   readonly account: string | undefined;
   readonly timeoutMs: number | undefined;
 }
@@ -65,6 +71,9 @@ export interface LeafOptions {
   readonly leafIsolation?: boolean | undefined;
   /** Undefined is the same as `writeDeadlineMs`. */
   readonly leafWriteDeadlineMs?: number | undefined;
+  /** These two say how long a silent link is waited for. Undefined leaves it to the link. */
+  readonly leafPingIntervalMs?: number | undefined;
+  readonly leafPingsOutstandingMax?: number | undefined;
   readonly leafRemotes?: readonly LeafRemote[] | undefined;
   /** Between attempts to reach a hub that is away. Undefined leaves it to the dialler. */
   readonly leafReconnectMs?: number | undefined;

@@ -8,12 +8,23 @@ const KEY_BYTES = 32;
  */
 export function userPublicKey(nkey: string): Buffer | undefined {
   if (!/^[A-Z2-7]{56}$/.test(nkey)) return undefined;
+  const body = checkedBody(nkey, 1 + KEY_BYTES);
+  return body?.[0] === USER_PREFIX ? body.subarray(1) : undefined;
+}
+
+/** A seed has a prefix of two bytes: that it is a seed, and whose. */
+export function isUserSeed(seed: string): boolean {
+  return /^SU[A-Z2-7]{56}$/.test(seed) && checkedBody(seed, 2 + KEY_BYTES) !== undefined;
+}
+
+/** The bytes before the checksum, or undefined if it is not theirs. */
+function checkedBody(text: string, bodyBytes: number): Buffer | undefined {
   let bits = 0n;
-  for (const letter of nkey) bits = (bits << 5n) | BigInt(BASE32.indexOf(letter));
-  const bytes = Buffer.from(bits.toString(16).padStart(70, "0"), "hex");
-  const body = bytes.subarray(0, 1 + KEY_BYTES);
-  const isSound = body[0] === USER_PREFIX && crc16(body) === bytes.readUInt16LE(body.length);
-  return isSound ? body.subarray(1) : undefined;
+  for (const letter of text) bits = (bits << 5n) | BigInt(BASE32.indexOf(letter));
+  bits >>= BigInt((text.length * 5) % 8);
+  const bytes = Buffer.from(bits.toString(16).padStart((bodyBytes + 2) * 2, "0"), "hex");
+  const body = bytes.subarray(0, bodyBytes);
+  return crc16(body) === bytes.readUInt16LE(bodyBytes) ? body : undefined;
 }
 
 /** CRC-16/XMODEM. */

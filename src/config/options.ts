@@ -1,5 +1,5 @@
 import type { TlsSettings } from "../platform/tls.js";
-import type { WebSocketSettings } from "../platform/network.js";
+import type { Advertised, WebSocketSettings } from "../platform/network.js";
 import { type AccessOptions, DEFAULT_ACCESS_OPTIONS } from "./access.js";
 import { DEFAULT_SERVER_LIMITS, type ServerLimits } from "./jetstream-limits.js";
 import type { LeafOptions } from "./leaf-options.js";
@@ -17,12 +17,7 @@ export interface ConfiguredRoute {
   readonly credentials: RouteCredentials | undefined;
 }
 
-/** Where others reach a listener, when that is not where it listens. */
-export interface Advertised {
-  readonly host: string;
-  /** Undefined is the port that it listens on. */
-  readonly port: number | undefined;
-}
+export type { Advertised };
 
 /** Of the MQTT listener and its sessions. An undefined limit leaves it to the part that enforces it. */
 export interface MqttOptions {
@@ -250,13 +245,14 @@ export interface TransportOptions {
 
 /** What makes the listeners' TLS unusable. Checked once the file and the flags are both read. */
 export function transportProblems(options: Options): string[] {
-  const { tls, allowNonTls, monitorTls, mqttTls, websocketTls, clusterTls } = options;
+  const { tls, allowNonTls, monitorTls, mqttTls, websocketTls, clusterTls, leafPort, leafTls } = options;
   // An empty block with allow_non_tls is how a server behind a proxy that does the TLS says so to clients.
   const blocks = {
     "": allowNonTls ? undefined : tls,
     "mqtt ": mqttTls,
     "websocket ": websocketTls,
     "cluster ": clusterTls,
+    "leafnodes ": leafPort === undefined ? undefined : leafTls,
   };
   const problems = Object.entries(blocks)
     .filter(([, settings]) => settings?.certificates.length === 0)
@@ -273,17 +269,22 @@ export function transportWarnings({
   mqttTls,
   websocketTls,
   clusterTls,
+  leafTls,
+  leafRemotes,
 }: Options): string[] {
   const warnings: string[] = [];
   const trustsThePublic = (settings: TlsSettings | undefined): boolean =>
     settings?.verifiesClients === true && settings.caFile === undefined && settings.pinnedKeys.length === 0;
-  if ([tls, mqttTls, websocketTls, clusterTls].some(trustsThePublic)) {
+  if ([tls, mqttTls, websocketTls, clusterTls, leafTls].some(trustsThePublic)) {
     warnings.push("Certificates are verified with no ca_file, so one from any public authority is trusted");
   }
   if (allowNonTls && tls?.verifiesClients) {
     warnings.push("With allow_non_tls, a client that does without TLS is asked for no certificate");
   }
   if (clusterTls?.insecure) warnings.push("The cluster's tls is insecure, so any server may pose as a route");
+  if (leafRemotes?.some((remote) => remote.tls?.insecure)) {
+    warnings.push("A remote's tls is insecure, so any server may pose as its hub");
+  }
   return warnings;
 }
 

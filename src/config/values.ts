@@ -7,6 +7,8 @@ import { type ConfigEntry, ConfigError, type Entries, locate, type Value } from 
 import { ANY_HOST, isServerName, optionalPort, type Overrides, PORT_MAX } from "./options.js";
 
 const URL_CREDENTIALS = /(?<=^|\/\/)[^:/]*:(?!\/\/).*@/s;
+/** PEM or a creds file, an nkey's seed, or a JWT. */
+const SECRET_FILE_TEXT = /-----BEGIN|\bS[A-Z2-7]{57}\b|^\s*eyJ[\w-]+\.eyJ/;
 const HOST_AND_PORT = /^(?:\[([^\]]+)\]|([^\s:/[\]]*)):(-?\d+)$/;
 
 export function mismatch({ key, value, position }: ConfigEntry, expected: string): ConfigError {
@@ -35,6 +37,8 @@ export function readTexts(entry: ConfigEntry): string[] {
 /** Empty text is the same as saying nothing. */
 export function readPath(entry: ConfigEntry): string | undefined {
   const path = readText(entry);
+  if (SECRET_FILE_TEXT.test(path))
+    throw ConfigError.at(entry.position, `${entry.key} must be the path of a file, and not what it holds`);
   if (/\p{Cc}/u.test(path)) throw mismatch(entry, "a path (put one with backslashes in single quotes)");
   return path === "" ? undefined : path;
 }
@@ -139,8 +143,8 @@ export function option<Name extends keyof Overrides>(
 
 /** The three ways to say where a listener is. */
 export function addressSettings(
-  hostName: "host" | `${"cluster" | "mqtt" | "websocket"}Host`,
-  portName: "port" | `${"cluster" | "mqtt" | "websocket"}Port`,
+  hostName: "host" | `${"cluster" | "leaf" | "mqtt" | "websocket"}Host`,
+  portName: "port" | `${"cluster" | "leaf" | "mqtt" | "websocket"}Port`,
   toPort: (written: number) => number | undefined = optionalPort,
 ): Setting[] {
   return [

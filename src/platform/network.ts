@@ -5,6 +5,13 @@ export interface Address {
   readonly port: number;
 }
 
+/** Where others reach a listener, when that is not where it listens. */
+export interface Advertised {
+  readonly host: string;
+  /** Undefined is the port that it listens on. */
+  readonly port: number | undefined;
+}
+
 export interface Network {
   /** Port 0 picks a free one. */
   listen(address: Address, onConnection: (connection: Connection) => void): Promise<Listener>;
@@ -89,4 +96,6 @@ export interface WebSocketRoutes {
   readonly nats: (connection: Connection) => void;
   /** Undefined while MQTT is off. */
   readonly mqtt: ((connection: Connection) => void) | undefined;
+  /** Undefined while leaves may not connect. */
+  readonly leaf: ((connection: Connection) => void) | undefined;
 }

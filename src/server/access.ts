@@ -66,6 +66,7 @@ export function startAccess(
       "authTimeoutMs",
       "mqttAccess",
       "websocketAccess",
+      "leafAccess",
     ],
     async prepare(next, current) {
       if (next.streamingClusterId !== undefined && streamingAccount(next) !== streamingAccount(options)) {
@@ -87,7 +88,7 @@ export function streamingAccount({ users, streamingUser }: ServerOptions): strin
 }
 
 export function openPortWarnings(options: ServerOptions, authenticator: Authenticator): string[] {
-  const { host, mqttHost = host, websocketHost = host } = options;
+  const { host, mqttHost = host, websocketHost = host, leafHost = host } = options;
   const warnings: string[] = [];
   const check = (name: string, on: string, type: ConnectionType, tls: TlsSettings | undefined): void => {
     if (isLoopback(on) || !authenticator.isOpen(type) || tls?.verifiesClients === true) return;
@@ -100,6 +101,11 @@ export function openPortWarnings(options: ServerOptions, authenticator: Authenti
   if (options.mqttPort !== undefined) check("MQTT", mqttHost, "MQTT", options.mqttTls);
   if (options.websocketPort !== undefined)
     check("WebSocket", websocketHost, "WEBSOCKET", options.websocketTls);
+  if (options.leafPort === undefined) return warnings;
+  check("leaf node", leafHost, "LEAFNODE", options.leafTls);
+  // The websocket block's own login is not asked of leaves, so it can leave that port open to them alone.
+  if (options.websocketPort !== undefined && !authenticator.isOpen("WEBSOCKET"))
+    check("WebSocket leaf node", websocketHost, "LEAFNODE_WS", options.websocketTls);
   return warnings;
 }
 

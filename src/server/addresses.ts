@@ -1,4 +1,5 @@
 import { formatAddress } from "../config/addresses.js";
+import type { LeafOptions } from "../config/leaf-options.js";
 import { type Advertised, ANY_HOST, type Options, type TransportOptions } from "../config/options.js";
 import { errorCode } from "../platform/disk.js";
 import type { Address } from "../platform/network.js";
@@ -38,10 +39,15 @@ export function schemesOf({
   mqttTls,
   websocketTls,
   monitorTls,
-}: TransportOptions): Record<"nats" | "cluster" | "mqtt" | "websocket" | "monitoring", string> {
+  leafTls,
+}: TransportOptions & LeafOptions): Record<
+  "nats" | "cluster" | "leaf" | "mqtt" | "websocket" | "monitoring",
+  string
+> {
   return {
     nats: tls && !allowNonTls ? "tls" : "nats",
     cluster: clusterTls ? "tls" : "nats",
+    leaf: leafTls ? "tls" : "nats",
     mqtt: mqttTls ? "mqtts" : "mqtt",
     websocket: websocketTls ? "wss" : "ws",
     monitoring: monitorTls ? "https" : "http",
@@ -56,7 +62,7 @@ export function listenFailure(purpose: string, address: Address, cause: unknown)
   return Object.assign(new Error(message, { cause }), { code });
 }
 
-const PORT_OPTIONS = ["port", "clusterPort", "mqttPort", "websocketPort", "monitorPort"] as const;
+const PORT_OPTIONS = ["port", "clusterPort", "mqttPort", "websocketPort", "leafPort", "monitorPort"] as const;
 
 export type BoundAddresses = Readonly<Record<(typeof PORT_OPTIONS)[number], Address | undefined>>;
 

@@ -111,6 +111,7 @@ export class ClientPorts {
     const listener = await listenForWebSocket(this.#setup, websocketPort, {
       nats: (connection) => nats.accept(connection),
       mqtt: mqtt && ((connection) => mqtt.accept(connection)),
+      leaf: undefined,
     });
     this.websocket = this.#listeners.add(listener).address;
     nats.websocketAddress = this.websocket;

@@ -120,6 +120,7 @@ export async function launch(given: Options, logger: Logger, setup: LaunchSetup 
           clusterPort: server.cluster?.address,
           mqttPort: server.mqttAddress,
           websocketPort: server.websocketAddress,
+          leafPort: server.leafAddress,
           monitorPort: monitor?.address,
         });
         const own: Reloadable = {

@@ -1,4 +1,5 @@
 import type { Server as HttpServer } from "node:http";
+import { formatAddress } from "../config/addresses.js";
 import { ConfigError } from "../config/language/tree.js";
 import type { Options } from "../config/options.js";
 import type { Budget } from "../platform/budget.js";
@@ -14,6 +15,7 @@ import { TlsAcceptor } from "../platform/node/tls/acceptor.js";
 import { GreetingTlsNetwork, TlsNetwork } from "../platform/node/tls/network.js";
 import type { Terminator } from "../platform/node/tls/terminator.js";
 import type { TlsSettings } from "../platform/tls.js";
+import type { DialHub } from "../protocols/leaf/transport.js";
 import { STORE_HANDLES_MAX } from "../store/tuning.js";
 import { describeError } from "../support/errors.js";
 import { cannotChange, type Commit, type Reloadable } from "./reload.js";
@@ -27,17 +29,26 @@ const HANDSHAKES_MAX = 16_384;
 /** A handshake takes up to 40 KiB, so those at one port stay within a quarter of the budget. */
 const BUDGET_BYTES_PER_HANDSHAKE = 160 * 1024;
 
-const PURPOSES = ["clients", "MQTT", "WebSocket", "the cluster", "monitoring"] as const;
+const PURPOSES = ["clients", "MQTT", "WebSocket", "the cluster", "leaves", "monitoring"] as const;
 type Purpose = (typeof PURPOSES)[number];
 /** What to tell a NATS client for which there is no file handle to spare. */
 type Farewell = () => string | undefined;
 
 /** The transports of a real machine. They read every certificate at the start, and again at each reload. */
 export class NodeTransports implements Transports, Reloadable {
-  readonly options = ["tls", "allowNonTls", "mqttTls", "websocketTls", "clusterTls", "websocket"] as const;
+  readonly options = [
+    "tls",
+    "allowNonTls",
+    "mqttTls",
+    "websocketTls",
+    "clusterTls",
+    "leafTls",
+    "websocket",
+  ] as const;
   readonly clients: GreetingTlsNetwork;
   readonly mqtt: TlsNetwork;
   readonly cluster: TlsNetwork;
+  readonly leaves: GreetingTlsNetwork;
   readonly handles: HandleReserve;
   #current: Options;
   readonly #logger: Logger;
@@ -59,7 +70,13 @@ export class NodeTransports implements Transports, Reloadable {
     this.cluster = new TlsNetwork(this.#acceptors["the cluster"], (server) =>
       handles.guard(server, "servers"),
     );
+    // Leaves may come in any number, so they get none of the handles that are kept for the cluster.
+    this.leaves = new GreetingTlsNetwork(this.#acceptors.leaves, (server) =>
+      handles.guard(server, "clients"),
+    );
   }
+
+  readonly dialHub: DialHub = async (...dial) => (await import("./hub-dialler.js")).dialHub(...dial);
 
   /** Opens no port. Throws `ConfigError` if a certificate is unusable. */
   static async load(
@@ -98,12 +115,23 @@ export class NodeTransports implements Transports, Reloadable {
         problems.push(`TLS for ${purpose}: ${describeError(error)}`);
       }
     }
+    const warnings = [...terminators.values()].flatMap((terminator) => terminator.warnings);
+    for (const remote of next.leafRemotes ?? []) {
+      // Loaded now, since an import that fails for want of file handles goes on failing.
+      const { prepareRemote } = await import("./hub-dialler.js");
+      try {
+        warnings.push(...(await prepareRemote(remote)));
+      } catch (error) {
+        problems.push(
+          `TLS for the remote ${remote.urls.map(formatAddress).join(", ")}: ${describeError(error)}`,
+        );
+      }
+    }
     if (problems.length > 0) throw new ConfigError(problems);
     return () => {
       this.#current = next;
       this.clients.allowsPlain = next.allowNonTls ?? false;
       for (const purpose of PURPOSES) this.#acceptors[purpose].use(terminators.get(purpose));
-      const warnings = [...terminators.values()].flatMap((terminator) => terminator.warnings);
       for (const warning of new Set(warnings)) this.#logger.warn(warning);
     };
   }
@@ -141,6 +169,7 @@ function tlsByPurpose(options: Options): Record<Purpose, TlsSettings | undefined
     MQTT: options.mqttTls,
     WebSocket: options.websocketTls,
     "the cluster": options.clusterTls,
+    leaves: options.leafPort === undefined ? undefined : options.leafTls,
     monitoring: monitorTls ? anonymous : undefined,
   };
 }

@@ -3,6 +3,7 @@ import type { ServerOptions } from "../config/options.js";
 import type { Logger } from "../platform/logger.js";
 import type { Address, Listener, Network, WebSocketRoutes } from "../platform/network.js";
 import type { Platform } from "../platform/platform.js";
+import type { DialHub } from "../protocols/leaf/transport.js";
 import type { Accounts } from "../routing/account.js";
 import type { StoreTuning } from "../store/tuning.js";
 import type { Reloadable } from "./reload.js";
@@ -39,5 +40,8 @@ export interface Transports {
   readonly clients: Network;
   readonly mqtt: Network;
   readonly cluster: Network;
+  /** For the port that leaves connect to. */
+  readonly leaves: Network;
+  readonly dialHub: DialHub;
   listenForWebSocket(address: Address, routes: WebSocketRoutes): Promise<Listener>;
 }

@@ -44,7 +44,7 @@ describe.skipIf(process.platform === "win32")("a running server", () => {
       const name = `hf-${randomBytes(5).toString("hex")}`;
       symlinkSync(EXECUTABLE, join(cwd, name));
       const config = `listen: "127.0.0.1:-1", ports_file_dir: ".", log_format: json
-      leafnodes { listen: "127.0.0.1:-1" }, websocket { listen: "127.0.0.1:-1", no_tls: true }`;
+      syslog: true, websocket { listen: "127.0.0.1:-1", no_tls: true }`;
       writeFileSync(join(cwd, "server.conf"), config);
       const { child, output, exited } = spawnNode([name, "-c", "server.conf"], { cwd });
       await until(() => output.stderr.includes("Server is ready"));
@@ -60,7 +60,7 @@ describe.skipIf(process.platform === "win32")("a running server", () => {
         .split("\n")
         .map((line) => JSON.parse(line));
       expect(records).toContainEqual(
-        expect.objectContaining({ level: "warn", msg: expect.stringContaining("leafnodes") }),
+        expect.objectContaining({ level: "warn", msg: expect.stringContaining("syslog") }),
       );
       expect(records.at(-1)).toEqual({
         level: "info",

@@ -98,13 +98,13 @@ test.each([
   "operator: op.jwt",
   "ocsp: true",
   "gateway { name: a }",
-  "leafnodes { remotes: [{ url: 'nats://a' }] }",
+  "leafnodes { remotes: [{ url: 'nats://a', proxy { password: secret } }] }",
   "jetstream { key: secret }",
 ])("%j is refused, because ignoring it would do harm", (text) => {
   expect(() => read(text)).toThrow(/does not implement \w+, and will not start without it: (?!.*secret)/);
 });
 
-test.each(["syslog: true", "leafnodes { port: 7422 }"])("%j gets a warning", (text) => {
+test.each(["syslog: true", "leafnodes { compression: s2_fast }"])("%j gets a warning", (text) => {
   expect(read(text).warnings).toEqual([
     expect.stringMatching(/server.conf:1:\d+: Holdfast does not implement/),
   ]);

@@ -4,7 +4,7 @@ import { spawnNode } from "../support/server.js";
 
 const BUILT = new URL("../../dist/", import.meta.url).href;
 const OPTIONAL_FILES =
-  /src\/(?:cli|mqtt|stan|monitor\/metrics|platform\/node\/websocket)\/|terminator|dashboard\/api/;
+  /src\/(?:cli|mqtt|stan|monitor\/metrics|platform\/node\/websocket)\/|terminator|hub-dialler|dashboard\/api/;
 const OPTIONAL_PACKAGES = /node_modules\/(?:@nats-io|@node-rs|commander|mqtt-packet|pino|protobufjs|ws)\//;
 
 test("a plain embedded server loads none of the optional parts", async () => {

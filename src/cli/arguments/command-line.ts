@@ -12,6 +12,7 @@ import { withoutCredentials } from "../../config/addresses.js";
 import { readConfigFile } from "../../config/config-file.js";
 import { type ConfigEntry, ConfigError } from "../../config/language/tree.js";
 import { DEFAULT_OPTIONS, type Options, transportProblems, transportWarnings } from "../../config/options.js";
+import { leafProblems } from "../../config/settings/leaves.js";
 import { mqttProblems } from "../../config/settings/listeners.js";
 import { streamingProblems } from "../../config/streaming.js";
 import { DEFAULT_TLS_SETTINGS, type TlsSettings } from "../../platform/tls.js";
@@ -129,6 +130,7 @@ export function settleOptions(invocation: Invocation): Settled {
     ...clusterProblems(options),
     ...mqttProblems(options),
     ...streamingProblems(options),
+    ...leafProblems(options),
     ...transportProblems(options),
   ];
   if (problems.length > 0) throw new ConfigError(problems);

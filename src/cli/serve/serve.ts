@@ -245,6 +245,7 @@ export class ProcessFiles implements Reloadable {
         cluster: server.cluster && [localUrl(schemes.cluster, server.cluster.address)],
         mqtt: server.mqttAddress && [localUrl(schemes.mqtt, server.mqttAddress)],
         websocket: server.websocketAddress && [localUrl(schemes.websocket, server.websocketAddress)],
+        leafnodes: server.leafAddress && [localUrl(schemes.leaf, server.leafAddress)],
         monitoring: monitorAddress && [localUrl(schemes.monitoring, monitorAddress)],
       };
       // Behind a wrapper script named nats-server, the name that its caller waits for cannot be learned.

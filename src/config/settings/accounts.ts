@@ -56,7 +56,6 @@ const LIMITS_KEYS = {
   connections: ["max_connections", "max_conn"],
   subscriptions: ["max_subscriptions", "max_subs"],
   payload: ["max_payload", "max_pay"],
-  // There are none, which satisfies any limit.
   leafNodes: ["max_leafnodes", "max_leafs"],
 };
 
@@ -88,6 +87,7 @@ function readClientLimits(entry: ConfigEntry): ClientLimits {
     connectionsMax: fields.read("connections", readCount, Infinity),
     subscriptionsMax: fields.read("subscriptions", readCount, Infinity),
     payloadBytesMax: fields.read("payload", readCapacity, Infinity),
+    leafLinksMax: fields.read("leafNodes", readCount, Infinity),
   };
 }
 

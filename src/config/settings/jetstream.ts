@@ -120,7 +120,7 @@ export function readSwitch(entry: ConfigEntry): boolean {
   return isOn;
 }
 
-function readDomain(entry: ConfigEntry): string | undefined {
+export function readDomain(entry: ConfigEntry): string | undefined {
   const domain = readText(entry);
   if (/^[^\s\p{Cc}.*>]{0,255}$/u.test(domain)) return domain || undefined;
   throw mismatch(entry, "a name without spaces, dots, * or >");

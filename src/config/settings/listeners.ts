@@ -112,7 +112,7 @@ function readRoutes(entry: ConfigEntry): ConfiguredRoute[] {
   });
 }
 
-function readAdvertised(entry: ConfigEntry): Advertised | undefined {
+export function readAdvertised(entry: ConfigEntry): Advertised | undefined {
   const text = readText(entry);
   const advertised = parseAdvertised(text);
   if (advertised !== undefined || text === "") return advertised;

@@ -63,7 +63,7 @@ function withEitherKey(suites: readonly (readonly [string, string])[]): [string,
 const AUTO_FALLBACK_MS = 50;
 const TIMEOUT_MS_MAX = 120_000;
 
-type TlsOption = "tls" | "mqttTls" | "websocketTls" | "clusterTls";
+type TlsOption = "tls" | "mqttTls" | "websocketTls" | "clusterTls" | "leafTls";
 type Draft = { -readonly [Name in keyof TlsSettings]: TlsSettings[Name] };
 
 export const TLS_SETTINGS: readonly Setting[] = [
@@ -79,8 +79,9 @@ export function tlsSetting(option: TlsOption): Setting {
   };
 }
 
-function readTls(block: ConfigEntry, reading: ConfigReading, option: TlsOption): TlsSettings {
-  const isCluster = option === "clusterTls";
+/** A remote's block is for dialling, so its certificate is optional, and its authorities and pins judge the hub. */
+export function readTls(block: ConfigEntry, reading: ConfigReading, use: TlsOption | "remote"): TlsSettings {
+  const isCluster = use === "clusterTls";
   const tls: Draft = { ...DEFAULT_TLS_SETTINGS };
   const pair = new KeyPairReader();
   let suites: ConfigEntry | undefined;
@@ -100,7 +101,7 @@ function readTls(block: ConfigEntry, reading: ConfigReading, option: TlsOption):
       keys: ["handshake_first", "first", "immediate"],
       read: (entry) => (tls.handshakeFirstMs = readHandshakeFirstMs(entry)),
     },
-    ...(isCluster ? clusterSettings(tls) : clientSettings(tls)),
+    ...(use === "remote" ? remoteSettings(tls) : isCluster ? clusterSettings(tls) : clientSettings(tls)),
     refused(["ocsp_peer"], "a revoked certificate would be taken"),
     refused(
       ["cert_store", "cert_match", "cert_match_by", "cert_match_skip_invalid", "ca_certs_match"],
@@ -117,7 +118,7 @@ function readTls(block: ConfigEntry, reading: ConfigReading, option: TlsOption):
   if (single) tls.certificates = [single];
   if (suites) tls.ciphers = readSuites(suites, allowsInsecureSuites);
   tls.verifiesClients ||= tls.mapsIdentity || isCluster;
-  if (tls.pinnedKeys.length > 0 && !tls.verifiesClients) {
+  if (tls.pinnedKeys.length > 0 && !tls.verifiesClients && use !== "remote") {
     reading.refuse(block, "pinned_certs needs verify, without which clients give no certificate");
   }
   return tls;
@@ -130,6 +131,15 @@ function clientSettings(tls: Draft): Setting[] {
       ["insecure", "verify_cert_and_check_known_urls"],
       "here it means nothing, as it is for a cluster",
     ),
+  ];
+}
+
+function remoteSettings(tls: Draft): Setting[] {
+  return [
+    { keys: ["insecure"], read: (entry) => (tls.insecure = readBoolean(entry)) },
+    // A hub and its leaves often share one block, and a hub's certificate is verified in any case.
+    { keys: ["verify_and_map"], read: (entry) => void readBoolean(entry) },
+    refused(["verify_cert_and_check_known_urls"], "here it means nothing, as it is for a cluster"),
   ];
 }
 

@@ -7,15 +7,11 @@ export function ignored(keys: readonly string[]): Setting {
 }
 
 /** Keys whose absence would weaken security or lose data, unless the value asks for nothing. */
-export function refused(
-  keys: readonly string[],
-  harm: string,
-  asksForIt: (value: Value) => boolean = isSubstantial,
-): Setting {
+export function refused(keys: readonly string[], harm: string): Setting {
   return {
     keys,
     read(entry, reading) {
-      if (!asksForIt(entry.value)) return warnOf(entry, reading);
+      if (!isSubstantial(entry.value)) return warnOf(entry, reading);
       reading.refuse(
         entry,
         `Holdfast does not implement ${entry.key}, and will not start without it: ${harm}`,
@@ -34,13 +30,6 @@ function isSubstantial(value: Value): boolean {
   return value.kind !== "boolean" || value.value;
 }
 
-function hasRemotes(value: Value): boolean {
-  if (value.kind !== "block") return false;
-  return [...value.entries.values()].some(
-    (entry) => entry.key.toLowerCase() === "remotes" && isSubstantial(entry.value),
-  );
-}
-
 /** The rest of nats-server's top-level keys. */
 export const UNIMPLEMENTED_SETTINGS: readonly Setting[] = [
   refused(["default_sentinel", "proxies"], "any client could connect"),
@@ -56,10 +45,8 @@ export const UNIMPLEMENTED_SETTINGS: readonly Setting[] = [
   refused(["ocsp"], "clients that insist on a stapled response could not connect"),
   refused(["proxy_protocol"], "clients would reach the server without the proxy"),
   refused(["gateway"], "messages would not reach the other clusters"),
-  refused(["leafnodes", "leaf"], "messages would not reach the remote servers", hasRemotes),
   ignored([
     "connect_error_reports",
-    "default_js_domain",
     "disable_sublist_cache",
     "feature_flags",
     "max_closed_clients",

@@ -134,7 +134,7 @@ export class UserList {
 }
 
 /** Never quotes the value. */
-function readSecret(entry: ConfigEntry): string {
+export function readSecret(entry: ConfigEntry): string {
   const secret = readText(entry);
   if (!isBcryptHash(secret) || /^\$2.\$(?:0[4-9]|[12]\d|3[01])\$[./A-Za-z\d]{53}$/.test(secret))
     return secret;
@@ -173,7 +173,7 @@ function readUser(block: ConfigEntry, account: string, reading: ConfigReading): 
 }
 
 /** Never quotes the value, which may be a seed that was pasted by mistake. */
-function readNkey(entry: ConfigEntry): string {
+export function readNkey(entry: ConfigEntry): string {
   const nkey = readText(entry);
   if (userPublicKey(nkey) !== undefined) return nkey;
   throw ConfigError.at(entry.position, "nkey must be a user's public key: 56 characters that begin with U");

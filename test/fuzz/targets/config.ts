@@ -11,6 +11,7 @@ import { readConfigFile } from "../../../src/config/config-file.js";
 import type { Files } from "../../../src/config/language/document.js";
 import { ConfigError } from "../../../src/config/language/tree.js";
 import { DEFAULT_OPTIONS, transportProblems, transportWarnings } from "../../../src/config/options.js";
+import { leafProblems } from "../../../src/config/settings/leaves.js";
 import { mqttProblems } from "../../../src/config/settings/listeners.js";
 import { sharingProblems } from "../../../src/config/sharing-rules.js";
 import { streamingProblems } from "../../../src/config/streaming.js";
@@ -35,6 +36,7 @@ const RULES = [
   clusterProblems,
   mqttProblems,
   streamingProblems,
+  leafProblems,
   transportProblems,
   accessWarnings,
   clusterWarnings,

@@ -1,4 +1,4 @@
-// Loaded only when some listener has TLS.
+// Loaded only when there is TLS to speak.
 import { constants, createHash, createPrivateKey, X509Certificate } from "node:crypto";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
@@ -71,10 +71,13 @@ export class Terminator {
     return this.#vet(outcome, verifiesClients, knownHostsOnly ? this.#knownHosts : undefined);
   }
 
-  async dial(raw: Socket, host: string): Promise<Secured> {
+  /** `servername` asks the other end for its certificate of that name. */
+  async dial(raw: Socket, host: string, servername?: string): Promise<Secured> {
+    const { keyPairs, options } = this.#material;
     const socket = connect({
       socket: raw,
-      secureContext: this.#material.keyPairs[0]?.context,
+      servername,
+      secureContext: keyPairs[0]?.context ?? createSecureContext(options),
       rejectUnauthorized: false,
       checkServerIdentity: () => undefined,
     }).on("error", ignore);

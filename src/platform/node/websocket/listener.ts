@@ -22,7 +22,10 @@ import type { TlsAcceptor } from "../tls/acceptor.js";
 /** Of a request's headers. Cookies that hold tokens are large. */
 const HEADER_BYTES_MAX = 32 * 1024;
 
-const COMPRESSION = {
+/** nats-server puts all that is waiting for a link in one message, and by default lets 64 MiB wait. */
+export const LEAF_MESSAGE_BYTES_MAX = 128 * 1024 * 1024;
+
+export const WEBSOCKET_COMPRESSION = {
   // With a context to keep, each connection would hold on to what it last saw.
   serverNoContextTakeover: true,
   clientNoContextTakeover: true,
@@ -105,18 +108,22 @@ function upgrade(
   if (foreign !== undefined) return refuse(403, foreign);
   // By how the path ends, since a proxy may serve the port under a prefix.
   const [path = ""] = url.split("?", 1);
-  if (path.endsWith("/leafnode")) return refuse(404, "Holdfast does not implement leaf nodes");
+  const isLeaf = path.endsWith("/leafnode");
   const isMqtt = /\/mqtt\/?$/.test(path);
-  const accept = isMqtt ? options.routes.mqtt : options.routes.nats;
-  if (accept === undefined) return refuse(404, "it asks for MQTT, which is off; set mqtt { port }");
+  const accept = options.routes[isLeaf ? "leaf" : isMqtt ? "mqtt" : "nats"];
+  if (accept === undefined) {
+    const [what, block] = isLeaf ? ["a leaf link", "leafnodes"] : ["MQTT", "mqtt"];
+    return refuse(404, `it asks for ${what}, which is off; set ${block} { port }`);
+  }
+  const messageBytesMax = isLeaf ? LEAF_MESSAGE_BYTES_MAX : settings.messageBytesMax;
 
   const upgrader = new WebSocketServer({
     noServer: true,
     clientTracking: false,
     autoPong: false,
     skipUTF8Validation: true,
-    maxPayload: settings.messageBytesMax,
-    perMessageDeflate: settings.compression && COMPRESSION,
+    maxPayload: messageBytesMax,
+    perMessageDeflate: settings.compression && WEBSOCKET_COMPRESSION,
     handleProtocols: (offered) => [...offered].find((name) => isMqtt && name.startsWith("mqtt")) ?? false,
   });
   upgrader.on("headers", (lines) => lines.push(...settings.headers.map((header) => header.join(": "))));
@@ -126,7 +133,7 @@ function upgrade(
     websocket.on("error", (error) => warn(`WebSocket error: ${error.message}`));
     const offer = session && { required: true, verifiesClients: session.peer !== undefined };
     const cookies = readCookies(headers, settings.cookies);
-    accept(new WebSocketConnection(websocket, remote, session, offer, cookies, settings.messageBytesMax));
+    accept(new WebSocketConnection(websocket, remote, session, offer, cookies, messageBytesMax));
   });
 }
 
@@ -185,7 +192,7 @@ export class WebSocketConnection implements Connection {
     readonly remote: Address,
     readonly tls: TlsSession | undefined,
     readonly tlsOffer: TlsOffer | undefined,
-    readonly cookies: CookieCredentials,
+    readonly cookies: CookieCredentials | undefined,
     messageBytesMax: number,
   ) {
     this.#socket = socket;
@@ -252,7 +259,7 @@ export class WebSocketConnection implements Connection {
     this.#pongOwed = this.#pongPending ? data : undefined;
     if (this.#pongPending) return;
     this.#pongPending = true;
-    this.#socket.pong(data, false, () => {
+    this.#socket.pong(data, undefined, () => {
       this.#pongPending = false;
       if (this.#pongOwed) this.#answerPing(this.#pongOwed);
     });
