@@ -12,6 +12,7 @@ import { ConnectionsView, SessionsView } from "./views/clients.js";
 import { ConsumerView } from "./views/consumer.js";
 import { ConsumersView } from "./views/consumers.js";
 import { DeadLettersView } from "./views/dead-letters.js";
+import { LeafLinksView } from "./views/leaf-links.js";
 import { noteOverview, OverviewView } from "./views/overview.js";
 import { StreamView } from "./views/stream.js";
 import { StreamsView } from "./views/streams.js";
@@ -22,6 +23,7 @@ const TABS = [
   { title: "Consumers", views: ["consumers", "consumer"] },
   { title: "Dead letters", views: ["dead-letters"] },
   { title: "Connections", views: ["connections"] },
+  { title: "Leaf links", views: ["leaf-links"] },
   { title: "MQTT sessions", views: ["sessions"] },
 ] as const;
 
@@ -135,6 +137,8 @@ function View({ route, overview }: { route: Route; overview: Polled<Overview> })
       return <DeadLettersView />;
     case "connections":
       return <ConnectionsView isCluster={isCluster} />;
+    case "leaf-links":
+      return <LeafLinksView isCluster={isCluster} />;
     case "sessions":
       return <SessionsView attention={overview.data?.attention ?? []} />;
     default:

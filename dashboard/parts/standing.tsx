@@ -7,6 +7,7 @@ import { Badge, Name } from "./basics.js";
 const HEALTHS: Partial<Record<StreamRow["health"], readonly [Tone, string]>> = {
   healthy: ["good", "Healthy"],
   degraded: ["warning", "Degraded"],
+  held_up: ["warning", "Held up"],
   data_lost: ["critical", "Lost data"],
   no_quorum: ["critical", "No leader"],
   quarantined: ["critical", "Quarantined"],

@@ -9,6 +9,7 @@ import { Awaited, Empty, Lapse } from "./basics.js";
 import { Icon } from "./icon.js";
 
 const TYPING_MS = 150;
+const SHORT_ROWS_MAX = 10;
 const FILTER_LENGTH_MAX = 256;
 /** The others put the greatest first. */
 const ASCENDING_SORTS = ["name", "stream", "server"];
@@ -29,13 +30,17 @@ interface TableProps<Name extends TableName> {
   /** Said when it has no rows at all. */
   hint: ComponentChildren;
   scope?: Parameters;
+  /** The address and the "/" key belong to another table of its page. It has a filter only if it is long. */
+  isSecondary?: boolean;
   note?: (row: Rows[Name]) => void;
 }
 
 export function LiveTable<Name extends TableName>(props: TableProps<Name>): JSX.Element {
-  const { name, noun, hint, scope, note } = props;
+  const { name, noun, hint, scope, note, isSecondary = false } = props;
   const columns = props.columns.filter((column) => column !== false);
-  const [choice, setChoice] = useState(() => rememberedChoice(SORTS[name]));
+  const [choice, setChoice] = useState(() =>
+    choiceOf(SORTS[name], isSecondary ? new URLSearchParams() : currentRoute().parameters),
+  );
   /** The `after` of each page that led here. */
   const [afters, setAfters] = useState<readonly string[]>([]);
   const polled = usePolled<Table<Rows[Name]>>(
@@ -45,11 +50,12 @@ export function LiveTable<Name extends TableName>(props: TableProps<Name>): JSX.
   const choose = (change: Partial<Choice>): void => {
     setChoice((last) => ({ ...last, ...change }));
     setAfters([]);
-    remember(change);
+    if (!isSecondary) remember(change);
   };
   const sortBy = (sort: string): void =>
     choose({ sort, descending: sort === choice.sort ? !choice.descending : !ASCENDING_SORTS.includes(sort) });
   const { data } = polled;
+  const hasToolbar = !isSecondary || choice.filter !== "" || (data?.total ?? 0) > SHORT_ROWS_MAX;
 
   // The rows of this page may all have gone.
   useEffect(() => {
@@ -58,12 +64,19 @@ export function LiveTable<Name extends TableName>(props: TableProps<Name>): JSX.
 
   return (
     <div class="card listing">
-      <div class="toolbar">
-        <Filter noun={noun} initial={choice.filter} onChange={(filter) => choose({ filter })} />
-        {data !== undefined && data.rows.length > 0 && (
-          <Pager table={data} afters={afters} onMove={setAfters} />
-        )}
-      </div>
+      {hasToolbar && (
+        <div class="toolbar">
+          <Filter
+            hasShortcut={!isSecondary}
+            noun={noun}
+            initial={choice.filter}
+            onChange={(filter) => choose({ filter })}
+          />
+          {data !== undefined && data.rows.length > 0 && (
+            <Pager table={data} afters={afters} onMove={setAfters} />
+          )}
+        </div>
+      )}
       <Lapse polled={polled} />
       {data !== undefined && data.silent.length > 0 && (
         <p class="note warning">No answer came from {data.silent.join(", ")}, so this list is not whole.</p>
@@ -106,8 +119,7 @@ interface Choice {
   readonly descending: boolean;
 }
 
-function rememberedChoice(sorts: readonly [string, ...string[]]): Choice {
-  const { parameters } = currentRoute();
+function choiceOf(sorts: readonly [string, ...string[]], parameters: URLSearchParams): Choice {
   const sort = sorts.find((known) => known === parameters.get("sort")) ?? sorts[0];
   const descending = parameters.get("descending") ?? String(!ASCENDING_SORTS.includes(sort));
   return { filter: parameters.get("filter") ?? "", sort, descending: descending === "true" };
@@ -136,7 +148,12 @@ function ColumnHead(props: {
   );
 }
 
-function Filter(props: { noun: string; initial: string; onChange: (filter: string) => void }): JSX.Element {
+function Filter(props: {
+  noun: string;
+  hasShortcut: boolean;
+  initial: string;
+  onChange: (filter: string) => void;
+}): JSX.Element {
   const [text, setText] = useState(props.initial);
   const input = useRef<HTMLInputElement>(null);
   useEffect(() => {
@@ -145,6 +162,7 @@ function Filter(props: { noun: string; initial: string; onChange: (filter: strin
     return () => clearTimeout(timer);
   }, [text, props.initial]);
   useEffect(() => {
+    if (!props.hasShortcut) return undefined;
     const focusOnSlash = (event: KeyboardEvent): void => {
       if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target instanceof HTMLInputElement)
         return;
@@ -160,13 +178,13 @@ function Filter(props: { noun: string; initial: string; onChange: (filter: strin
         ref={input}
         type="search"
         aria-label={`Filter ${props.noun}`}
-        aria-keyshortcuts="/"
+        aria-keyshortcuts={props.hasShortcut ? "/" : undefined}
         placeholder={`Filter ${props.noun}`}
         maxLength={FILTER_LENGTH_MAX}
         value={text}
         onInput={(event) => setText(event.currentTarget.value)}
       />
-      <kbd aria-hidden="true">/</kbd>
+      {props.hasShortcut && <kbd aria-hidden="true">/</kbd>}
     </label>
   );
 }

@@ -24,6 +24,8 @@ const KINDS = new Map([
   ["data_lost", { title: "Messages lost", names: 1 }],
   ["replica_behind", { title: "Replica behind", names: 1 }],
   ["replicas_missing", { title: "Too few replicas", names: 1 }],
+  ["remote_down", { title: "Leaf link down", names: 0 }],
+  ["origin_held_up", { title: "Copy held up", names: 1 }],
   ["consumer_stuck", { title: "Consumer stuck", names: 2 }],
 ]);
 
@@ -101,7 +103,9 @@ function Concerns({ group }: { group: Group }): JSX.Element {
             <About key={about} about={about} names={names} />
           ))}
           {group.length > NAMES_PER_GROUP && (
-            <a href={link(["", "streams", "consumers"][names] ?? "")}>
+            <a
+              href={link(kind === "remote_down" ? "leaf-links" : (["", "streams", "consumers"][names] ?? ""))}
+            >
               and {group.length - NAMES_PER_GROUP} more
             </a>
           )}

@@ -9,6 +9,7 @@ import { link } from "../route.js";
 import type { StreamDetail } from "../shapes.js";
 import { ConsumerTable } from "./consumers.js";
 import { Messages } from "./messages.js";
+import { OriginTable } from "./origins.js";
 import { listed, noteStream } from "./streams.js";
 
 const RETENTIONS = {
@@ -27,6 +28,8 @@ interface StreamInfo {
     readonly max_msgs: number;
     readonly max_bytes: number;
     readonly max_age: number;
+    readonly mirror?: object;
+    readonly sources?: readonly object[];
   };
   readonly state?: {
     readonly messages: number;
@@ -67,6 +70,12 @@ export function StreamView(props: { account: string; stream: string; isCluster: 
         <Chart title="Messages" trail={`messages ${row.id}`} format={count} />
         <Chart title="Size" trail={`bytes ${row.id}`} format={bytes} isBytes />
       </div>
+      {(info.config.mirror ?? info.config.sources?.[0]) && (
+        <section>
+          <h2>{info.config.mirror ? "Mirror of" : "Sources"}</h2>
+          <OriginTable scope={scope} />
+        </section>
+      )}
       <section>
         <h2>Consumers</h2>
         <ConsumerTable scope={scope} />

@@ -141,3 +141,22 @@ groups:
         annotations:
           summary: "One sync in a hundred on {{ $labels.instance }} takes over 250 ms"
           runbook: runbooks.md#holdfastslowdisk
+
+      # An edge is meant to work offline, so this is a warning. Lengthen the wait for sites that are often away.
+      - alert: HoldfastLeafLinkDown
+        expr: min by (job, account, remote) (holdfast_leaf_remote_up) == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The leaf link of {{ $labels.account }} in {{ $labels.job }} to {{ $labels.remote }} is down"
+          runbook: runbooks.md#holdfastleaflinkdown
+
+      # A hub has no list of its leaves, so this is how it learns that one is gone. As for a stuck consumer, a change of
+      # leader does not start the wait again.
+      - alert: HoldfastCopyHeldUp
+        expr: max by (job, account, stream, origin, api) (max_over_time(holdfast_origin_held_up[1m])) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.account }} > {{ $labels.stream }} is held up in copying {{ $labels.origin }}{{ with $labels.api }} at {{ . }}{{ end }}"
+          runbook: runbooks.md#holdfastcopyheldup

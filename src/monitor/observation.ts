@@ -5,7 +5,6 @@ import type { Budget } from "../platform/budget.js";
 import type { Clock } from "../platform/clock.js";
 import type { Address } from "../platform/network.js";
 import type { HandleReserve } from "../platform/node/handle-reserve.js";
-import type { LeafLinkReport, LeafRemoteReport } from "../protocols/leaf/report.js";
 import type { MqttStats } from "../protocols/mqtt/context.js";
 import type { Session } from "../protocols/mqtt/sessions/machine/rows.js";
 import type { SessionStats } from "../protocols/mqtt/sessions/sessions.js";
@@ -17,6 +16,7 @@ import type { Stream } from "../streams/leader/stream.js";
 import type { StreamState } from "../streams/machine/state.js";
 import { sum } from "./format.js";
 import { Pacing } from "./json-stream.js";
+import type { LeafObservation } from "./leaves.js";
 import type { Vitals } from "./vitals.js";
 
 /**
@@ -52,12 +52,6 @@ export interface Observation {
   mqtt(): MqttObservation | undefined;
   /** The MQTT sessions of the accounts that this server leads, which it may do without serving MQTT. */
   sessions(): Iterable<SessionObservation>;
-}
-
-/** Each gives those of one account, or of all. */
-export interface LeafObservation {
-  links(account?: string): LeafLinkReport[];
-  remotes(account?: string): LeafRemoteReport[];
 }
 
 export interface SessionObservation {
@@ -126,12 +120,31 @@ export interface StreamObservation {
   state(): StreamState | undefined;
   /** The other replicas. Only its leader knows how they stand, so elsewhere there are none. A quarantined one is offline. */
   followers(): GroupReport["replicas"];
+  /** What it mirrors or sources. Only its leader knows how they stand, so elsewhere there are none. */
+  origins(): OriginObservation[];
   /** As far as this server's copy knows. */
   consumerNames(): readonly string[];
   /** Those that this server answers for: all if it leads the stream or nobody does, and otherwise none. */
   consumers(): Iterable<ConsumerObservation>;
   /** As the JetStream API shows it, from this server's copy. */
   info(): object;
+}
+
+/** A stream that another mirrors or sources, as the copying stream sees it. */
+export interface OriginObservation {
+  readonly name: string;
+  /** The prefix that reaches it in another account or domain. It is empty for one in the same account. */
+  readonly api: string;
+  /** The subjects that are taken. One origin may be sourced several times, for different ones. */
+  readonly filters: readonly string[];
+  /** Messages still to be copied, as of its last answer. */
+  readonly lag: number;
+  /** Since it was heard. Undefined if this leader has never heard it. */
+  readonly silentMs: number | undefined;
+  /** Why the copy is held up, if it is. */
+  readonly error: string | undefined;
+  /** It is in another domain, and what holds the copy up is that nothing answers there. */
+  readonly isOutOfReach: boolean;
 }
 
 export interface ConsumerObservation {
@@ -170,6 +183,7 @@ export interface SurveyedStream {
   /** Undefined while it has no leader. */
   readonly state: StreamState | undefined;
   readonly followers: ReturnType<StreamObservation["followers"]>;
+  readonly origins: readonly OriginObservation[];
   /** How many sequences damage has cost it. */
   readonly lost: number;
 }
@@ -179,12 +193,19 @@ export interface SurveyedConsumer {
   readonly consumer: ConsumerObservation;
 }
 
+export interface SurveyedOrigin {
+  readonly stream: StreamObservation;
+  readonly origin: OriginObservation;
+}
+
 export interface Survey {
   /** Those that this server leads, and those that have no leader. */
   readonly streams: readonly SurveyedStream[];
   /** Only the worst, where there are many. */
   readonly consumers: readonly SurveyedConsumer[];
   readonly totals: ConsumerTotals;
+  /** Of all the streams. Those that are held up come first, and then those furthest behind. */
+  readonly origins: readonly SurveyedOrigin[];
 }
 
 /** Of every consumer that a survey has seen. */
@@ -237,21 +258,31 @@ export async function survey(
   // Sorting is one step, so it gets a turn of its own.
   await pacing.rest();
   keepWorst();
-  return { streams: streams.sort(worseStreamFirst), consumers, totals };
+  const origins = streams.flatMap(({ stream, origins }) => origins.map((origin) => ({ stream, origin })));
+  if (pacing.due) await pacing.rest();
+  origins.sort((a, b) => worseOriginFirst(a.origin, b.origin));
+  return { streams: streams.sort(worseStreamFirst), consumers, totals, origins };
 }
 
 export function surveyStream(stream: StreamObservation): SurveyedStream {
   const state = stream.led?.state();
   const lost = sum(state?.lost?.ranges ?? [], ([first, last]) => last - first + 1);
-  return { stream, state, followers: stream.followers(), lost };
+  return { stream, state, followers: stream.followers(), origins: stream.origins(), lost };
 }
 
-export function streamTrouble({ stream, state, lost, followers }: SurveyedStream): number {
+export function streamTrouble(surveyed: SurveyedStream): number {
+  const { state, lost, origins } = surveyed;
   if (state === undefined) return 3;
+  return lost > 0 ? 2 : Number(lacksReplicas(surveyed) || origins.some(isHeldUp));
+}
+
+export function lacksReplicas({ stream, followers }: SurveyedStream): boolean {
   const { replicas, config } = stream.definition;
-  return lost > 0
-    ? 2
-    : Number(replicas.length < config.num_replicas || followers.some(({ current }) => !current));
+  return replicas.length < config.num_replicas || followers.some(({ current }) => !current);
+}
+
+export function isHeldUp({ error }: Pick<OriginObservation, "error">): boolean {
+  return error !== undefined;
 }
 
 export function consumerTrouble({ consumer }: SurveyedConsumer): number {
@@ -260,6 +291,10 @@ export function consumerTrouble({ consumer }: SurveyedConsumer): number {
 
 function worseStreamFirst(a: SurveyedStream, b: SurveyedStream): number {
   return streamTrouble(b) - streamTrouble(a) || (b.state?.bytes ?? 0) - (a.state?.bytes ?? 0);
+}
+
+function worseOriginFirst(a: OriginObservation, b: OriginObservation): number {
+  return Number(isHeldUp(b)) - Number(isHeldUp(a)) || b.lag - a.lag;
 }
 
 function worseConsumerFirst(a: SurveyedConsumer, b: SurveyedConsumer): number {

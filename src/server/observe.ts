@@ -1,9 +1,10 @@
 import type { Options } from "../config/options.js";
+import { LeafObservation } from "../monitor/leaves.js";
 import type {
   CatalogObservation,
   ConsumerObservation,
-  LeafObservation,
   Observation,
+  OriginObservation,
   StoreObservation,
   StreamObservation,
 } from "../monitor/observation.js";
@@ -14,6 +15,7 @@ import { consumerView, stateView, streamConfigView, streamView } from "../stream
 import type { StreamDefinition } from "../streams/definition.js";
 import { explainOutage, type Explanation } from "../streams/delivery/explanation.js";
 import type { Directory } from "../streams/directory.js";
+import { type OriginConfig, selectionsOf } from "../streams/features/mirrors/config.js";
 import type { JetStream } from "../streams/jetstream.js";
 import type { Stream } from "../streams/leader/stream.js";
 import type { StreamState } from "../streams/machine/state.js";
@@ -27,7 +29,7 @@ export type Surroundings = Pick<Observation, "clock" | "budget" | "vitals" | "ha
 
 export function observe(server: Server, options: Options, surroundings: Surroundings): Observation {
   const { cluster } = server;
-  const { accounts, mesh } = server.parts;
+  const { accounts, mesh, leaves } = server.parts;
   return {
     ...surroundings,
     serverId: server.id,
@@ -42,7 +44,7 @@ export function observe(server: Server, options: Options, surroundings: Surround
     lameDuck: server.isLameDuck,
     clients: accounts.clients,
     cluster: cluster && { ...cluster, links: () => mesh?.reports() ?? [] },
-    leaves: observeLeaves(server),
+    leaves: LeafObservation.of(leaves),
     store: observeStore(server),
     accounts: () => server.accountNames.sort(),
     sessions: () => server.parts.sessions?.all() ?? [],
@@ -50,16 +52,6 @@ export function observe(server: Server, options: Options, surroundings: Surround
       const [traffic, sessions] = [server.mqttStats(), server.sessionStats()];
       return traffic && sessions && { traffic, sessions };
     },
-  };
-}
-
-function observeLeaves(server: Server): LeafObservation {
-  const { leaves } = server.parts;
-  const within = <Report extends { account: string }>(all: Report[] = [], name?: string): Report[] =>
-    name === undefined ? all : all.filter(({ account }) => account === name);
-  return {
-    links: (name) => within(leaves?.links(), name),
-    remotes: (name) => within(leaves?.remotes(), name),
   };
 }
 
@@ -129,6 +121,27 @@ function observeStreams(source: StreamSource): StreamObservation[] {
     .sort((a, b) => (a.name < b.name ? -1 : 1));
 }
 
+/** The `mirror` of a stream's info, or one of its `sources`. */
+interface OriginView extends OriginConfig {
+  readonly lag: number;
+  /** Nanoseconds, or -1 for never. */
+  readonly active: number | bigint;
+  readonly error?: { readonly description: string };
+}
+
+function observeOrigin(view: OriginView): OriginObservation {
+  const { name, external, lag, active, error } = view;
+  return {
+    name,
+    api: external?.api ?? "",
+    filters: selectionsOf(view).map(({ src }) => src),
+    lag,
+    silentMs: active < 0 ? undefined : Math.floor(Number(active) / 1e6),
+    error: error?.description,
+    isOutOfReach: false,
+  };
+}
+
 /** It looks the stream up afresh each time, since a long answer is made over many turns. */
 class ObservedStream implements StreamObservation {
   readonly account: string;
@@ -178,6 +191,13 @@ class ObservedStream implements StreamObservation {
     const { id } = this.definition;
     const followers = (this.led && cluster?.report(id)?.replicas) ?? [];
     return followers.map((one) => (node.quarantines.of(id).has(one.name) ? { ...one, offline: true } : one));
+  }
+
+  origins(): OriginObservation[] {
+    const { jetstream, account } = this.#source;
+    const led = this.led;
+    const { mirror, sources = [] } = (led && jetstream.apiOf(account)?.features.mirrors.view(led)) ?? {};
+    return ((mirror === undefined ? sources : [mirror]) as OriginView[]).map(observeOrigin);
   }
 
   consumerNames(): readonly string[] {

@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { NatsConnection } from "@nats-io/transport-node";
-import { onTestFinished } from "vitest";
+import { expect, onTestFinished } from "vitest";
 import { readConfigFile } from "../../src/config/config-file.js";
 import { DEFAULT_OPTIONS, type Overrides } from "../../src/config/options.js";
 import { silentLogger } from "../../src/platform/logger.js";
@@ -41,6 +41,18 @@ export async function watchedServer(overrides: Overrides = {}) {
     fetch(`http://127.0.0.1:${launched.monitorAddress!.port}${path}`, init);
   const page = async (path: string) => (await get(path)).json();
   return { server, url: `nats://127.0.0.1:${server.address.port}`, get, page };
+}
+
+/** The value of each series of /metrics, by its name and labels. */
+export async function scrape({ get }: Pick<Awaited<ReturnType<typeof watchedServer>>, "get">) {
+  const lines = (await (await get("/metrics")).text())
+    .split("\n")
+    .filter((line) => line.startsWith("holdfast_"));
+  const split = lines.map((line) => /^holdfast_(.*) (\S+)$/.exec(line)!);
+  const series = Object.fromEntries(split.map(([, name, value]) => [name!, Number(value)]));
+  // Prometheus takes only one sample of a series from a scrape.
+  expect(Object.keys(series)).toHaveLength(lines.length);
+  return series;
 }
 
 export async function ask(nc: NatsConnection, subject: string, body: object | string = "") {

@@ -3,15 +3,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { CONSUMERS_SHOWN_MAX } from "../../src/monitor/metrics/metrics.js";
 import { jetstreamClient, temporaryFolder } from "../support/server.js";
-import { watchedServer } from "./harness.js";
-
-async function scrape({ get }: Awaited<ReturnType<typeof watchedServer>>) {
-  const lines = (await (await get("/metrics")).text())
-    .split("\n")
-    .filter((line) => line.startsWith("holdfast_"));
-  const split = lines.map((line) => /^holdfast_(.*) (\S+)$/.exec(line)!);
-  return Object.fromEntries(split.map(([, series, value]) => [series!, Number(value)]));
-}
+import { scrape, watchedServer } from "./harness.js";
 
 test("/metrics follows messages from the client to the disk and on to a consumer", async () => {
   const watched = await watchedServer();

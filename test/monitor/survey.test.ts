@@ -11,7 +11,7 @@ test("a survey keeps the worst consumers in order, and counts them all", async (
       stuck,
       figures: { pending, ackPending: 1, deadLetters: 0 },
     }));
-    const stream = { role: "leader", followers: () => [], consumers: () => consumers };
+    const stream = { role: "leader", followers: () => [], origins: () => [], consumers: () => consumers };
     const clock = { monotonicMs: () => 0, defer: queueMicrotask };
     const surveyed = await survey({ clock, store: { streams: () => [stream] } } as Observation, keptMax);
 

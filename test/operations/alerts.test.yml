@@ -257,3 +257,65 @@ tests:
             exp_annotations:
               summary: a holds or refuses publishers for want of memory
               runbook: runbooks.md#holdfastmemoryshort
+
+  - name: a remote that stays down is reported once for its cluster, and one that comes back is not
+    interval: 1m
+    input_series:
+      - {
+          series: 'holdfast_leaf_remote_up{job="shop",instance="a",account="A",remote="nats://hub:7422"}',
+          values: 1 0x10,
+        }
+      - {
+          series: 'holdfast_leaf_remote_up{job="shop",instance="b",account="A",remote="nats://hub:7422"}',
+          values: 1 0x10,
+        }
+      - {
+          series: 'holdfast_leaf_remote_up{job="shop",instance="c",account="A",remote="nats://hub:7422"}',
+          values: 1x11,
+        }
+      - {
+          series: 'holdfast_leaf_remote_up{job="shop",instance="a",account="B",remote="nats://hub:7422"}',
+          values: 0x3 1 0x7,
+        }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: HoldfastLeafLinkDown, exp_alerts: [] }
+      - eval_time: 7m
+        alertname: HoldfastLeafLinkDown
+        exp_alerts:
+          - exp_labels: { severity: warning, job: shop, account: A, remote: "nats://hub:7422" }
+            exp_annotations:
+              summary: The leaf link of A in shop to nats://hub:7422 is down
+              runbook: runbooks.md#holdfastleaflinkdown
+
+  - name: a copy that stays held up is reported across a change of leader, and one that resumes is not
+    interval: 30s
+    input_series:
+      - {
+          series: 'holdfast_origin_held_up{instance="a",account="A",stream="ALL",origin="R",api="$JS.one.API"}',
+          values: 1x5 stale,
+        }
+      - {
+          series: 'holdfast_origin_held_up{instance="b",account="A",stream="ALL",origin="R",api="$JS.one.API"}',
+          values: _x6 0 1x10,
+        }
+      - {
+          series: 'holdfast_origin_held_up{instance="a",account="A",stream="ALL",origin="R",api="$JS.two.API"}',
+          values: 1x5 0x12,
+        }
+      - {
+          series: 'holdfast_origin_held_up{instance="a",account="A",stream="BACKUP",origin="GONE"}',
+          values: 1x18,
+        }
+    alert_rule_test:
+      - { eval_time: 4m, alertname: HoldfastCopyHeldUp, exp_alerts: [] }
+      - eval_time: 6m
+        alertname: HoldfastCopyHeldUp
+        exp_alerts:
+          - exp_labels: { severity: warning, account: A, stream: ALL, origin: R, api: $JS.one.API }
+            exp_annotations:
+              summary: A > ALL is held up in copying R at $JS.one.API
+              runbook: runbooks.md#holdfastcopyheldup
+          - exp_labels: { severity: warning, account: A, stream: BACKUP, origin: GONE }
+            exp_annotations:
+              summary: A > BACKUP is held up in copying GONE
+              runbook: runbooks.md#holdfastcopyheldup

@@ -8,6 +8,7 @@ import {
   serverStatus,
   type ServerStatus,
 } from "../../monitor/cluster-status.js";
+import { formatUptime } from "../../monitor/format.js";
 import { describeError } from "../../support/errors.js";
 import { UsageError } from "../arguments/flags.js";
 import { escapeControls } from "../output/log.js";
@@ -20,6 +21,7 @@ const WAIT_SECONDS_MAX = 3600;
 const EXIT_CODES: Record<ClusterStatus["status"], number> = { ok: 0, warning: 3, critical: 4 };
 
 const reply = z.object({
+  server: z.object({ id: z.string() }).optional(),
   data: serverStatus.optional(),
   error: z.object({ description: z.string() }).optional(),
 });
@@ -54,12 +56,16 @@ Exits with 0 if all is well, ${EXIT_CODES.warning} for warnings, ${EXIT_CODES.cr
 async function askServers(connection: NatsConnection, waitMs: number): Promise<ServerStatus[]> {
   const servers = new Map<string, ServerStatus>();
   const hint = `is this Holdfast, and may this user publish to ${SUBJECT}?`;
+  // The request also crosses leaf links, and the servers beyond them are not of this cluster.
+  const { cluster, server_name, server_id } = connection.info!;
+  const filter = JSON.stringify({ ...(cluster ? { cluster } : { server_name }), exact_match: true });
   try {
-    for await (const message of await connection.requestMany(SUBJECT, "", {
+    for await (const message of await connection.requestMany(SUBJECT, filter, {
       strategy: "timer",
       maxWait: waitMs,
     })) {
-      const { data, error } = reply.parse(message.json());
+      const { server, data, error } = reply.parse(message.json());
+      if (!cluster && server !== undefined && server.id !== server_id) continue;
       if (data === undefined) throw new Error(error?.description);
       servers.set(data.name, data);
       if ([...servers.values()].every(({ peers }) => peers.every((peer) => servers.has(peer)))) break;
@@ -72,6 +78,7 @@ async function askServers(connection: NatsConnection, waitMs: number): Promise<S
 }
 
 const CONCERNS_SHOWN_MAX = 20;
+const ROWS_SHOWN_MAX = 10;
 const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
 const HEADINGS = [
   "SERVER",
@@ -87,7 +94,14 @@ const HEADINGS = [
 ];
 
 export function renderStatus(report: ClusterStatus): string {
-  const sections = [[headline(report)], concernLines(report), serverLines(report), notes(report)];
+  const sections = [
+    [headline(report)],
+    concernLines(report),
+    serverLines(report),
+    leafLinkLines(report),
+    originLines(report),
+    notes(report),
+  ];
   return sections
     .filter((lines) => lines.length > 0)
     .map((lines) => lines.map(escapeControls).join("\n"))
@@ -128,10 +142,51 @@ function serverLines({ servers, missing_servers }: ClusterStatus): string[] {
     formatCount(server.pending),
     server.disk_free_bytes === undefined ? "-" : formatBytes(server.disk_free_bytes, BYTE_UNITS),
   ]);
-  const table = [HEADINGS, ...rows, ...missing_servers.map((name) => [name, ...HEADINGS.slice(1).fill("-")])];
-  const widths = HEADINGS.map((_, column) => Math.max(...table.map((row) => row[column]!.length)));
+  return aligned([
+    HEADINGS,
+    ...rows,
+    ...missing_servers.map((name) => [name, ...HEADINGS.slice(1).fill("-")]),
+  ]);
+}
+
+function leafLinkLines({ leaf_links, leaf_link_count }: ClusterStatus): string[] {
+  const headings = ["LEAF LINK TO", "ACCOUNT", "SERVER", "UPTIME", "IN", "OUT", "PENDING"];
+  const rows = leaf_links.map((link) => [
+    shortenIds(link.name) + (link.is_spoke ? " (hub)" : ""),
+    link.account,
+    shortenIds(link.server),
+    link.uptime,
+    ...[link.in_msgs, link.out_msgs].map(formatCount),
+    formatBytes(link.pending_bytes, BYTE_UNITS),
+  ]);
+  return firstRows(headings, rows, leaf_link_count);
+}
+
+function originLines({ origins, origin_count }: ClusterStatus): string[] {
+  const headings = ["STREAM", "COPIES", "STATE", "LAG", "LAST HEARD"];
+  const rows = origins.map(({ account, stream, origin, held_up, lag, silent_ms }) => [
+    `${account} > ${stream}`,
+    origin,
+    held_up ? "held up" : lag > 0 ? "copying" : "caught up",
+    formatCount(lag),
+    silent_ms === undefined ? "never" : `${formatUptime(silent_ms)} ago`,
+  ]);
+  return firstRows(headings, rows, origin_count);
+}
+
+/** Both such tables begin with three columns of text. */
+function firstRows(headings: string[], rows: string[][], total: number): string[] {
+  if (total === 0) return [];
+  const lines = aligned([headings, ...rows.slice(0, ROWS_SHOWN_MAX)], 3);
+  const more = total - ROWS_SHOWN_MAX;
+  return more > 0 ? [...lines, `And ${formatCount(more)} more; the dashboard lists them all.`] : lines;
+}
+
+/** The columns of text come first, and the figures after them are aligned to the right. */
+function aligned(table: readonly string[][], textColumns = 1): string[] {
+  const widths = table[0]!.map((_, column) => Math.max(...table.map((row) => row[column]!.length)));
   const pad = (cell: string, column: number): string =>
-    column === 0 ? cell.padEnd(widths[column]!) : cell.padStart(widths[column]!);
+    column < textColumns ? cell.padEnd(widths[column]!) : cell.padStart(widths[column]!);
   return table.map((row) => row.map(pad).join("  "));
 }
 

@@ -11,6 +11,9 @@ import { readMessages } from "./messages.js";
 import {
   connectionRow,
   consumerRow,
+  leafLinkRow,
+  originRow,
+  remoteRow,
   RowSelection,
   sampled,
   type Selected,
@@ -35,6 +38,8 @@ const ANSWERERS = {
   streams,
   consumers,
   connections,
+  "leaf-links": leafLinks,
+  origins,
   sessions,
   stream,
   consumer,
@@ -118,6 +123,29 @@ function connections(observation: Observation, wanted: Wanted): Promise<Selected
       row.library,
     ]);
   });
+}
+
+function leafLinks(observation: Observation, wanted: Wanted): Promise<Selected<TableRow>> {
+  const { leaves, serverName, clock } = observation;
+  const nowMs = clock.nowMs();
+  function* all() {
+    for (const [index, remote] of leaves.remotes().entries())
+      if (remote.downSinceMs !== undefined) yield remoteRow(remote, index, serverName, nowMs);
+    for (const link of leaves.links()) yield leafLinkRow(link, serverName, nowMs);
+  }
+  return select(observation, wanted, all(), (row, selection) =>
+    selection.offer(row, [row.account, row.name, row.server, row.trouble > 0 ? "down" : "up", ...row.traits]),
+  );
+}
+
+function origins(observation: Observation, wanted: Wanted, share: NodeShare): Promise<Selected<TableRow>> {
+  function* all() {
+    for (const one of reported(observation, wanted, share))
+      for (const [index, origin] of one.origins().entries()) yield originRow({ stream: one, origin }, index);
+  }
+  return select(observation, wanted, all(), (row, selection) =>
+    selection.offer(row, [row.name, row.api, row.error && `held up ${row.error}`, ...row.filters]),
+  );
 }
 
 function sessions(observation: Observation, wanted: Wanted): Promise<Selected<TableRow>> {

@@ -11,7 +11,7 @@ import { BadQuery, type Query } from "../query.js";
 import { answer, type Input, type AnswerOf, type Question, type NodeShare } from "./answers.js";
 import { bySubject, deadLetterRows } from "./dead-letters.js";
 import { RowSelection, wantedOf } from "./rows.js";
-import type { DeadLetterRow, DeadLetterTable, Gathered, MessagePage, Overview } from "./shapes.js";
+import type { DeadLetterRow, DeadLetterTable, Gathered, MessagePage, Overview, TableName } from "./shapes.js";
 import { Problem } from "./sign-ins.js";
 
 export interface ReadingContext {
@@ -30,6 +30,8 @@ export const READINGS: ReadonlyMap<string, Reading> = new Map<string, Reading>([
   ["streams", table("streams")],
   ["consumers", table("consumers")],
   ["connections", table("connections")],
+  ["leaf-links", table("leaf-links")],
+  ["origins", table("origins")],
   ["sessions", table("sessions")],
   ["dead-letters", deadLetters],
   ["stream", async ({ ask, query }) => theOne(await ask("stream", streamNamed(query)), "stream")],
@@ -60,7 +62,7 @@ async function overview({ ask, self }: ReadingContext): Promise<Overview> {
   };
 }
 
-function table(name: "streams" | "consumers" | "connections" | "sessions"): Reading {
+function table(name: Exclude<TableName, "dead-letters">): Reading {
   return async ({ ask, query }) => {
     const wanted = wantedOf(name, query);
     const { answers, silent } = await ask(name, wanted);

@@ -1,20 +1,27 @@
 // Each thing as a row of its table. Clients choose these texts, so each is cut to a length that bounds a page.
 import { createHash } from "node:crypto";
 import { formatAddress } from "../../config/addresses.js";
+import type { LeafLinkReport, LeafRemoteReport } from "../../protocols/leaf/report.js";
 import type { ClientReport } from "../../routing/clients.js";
 import { parseJson } from "../../support/json.js";
+import { remoteName } from "../leaves.js";
 import {
   consumerTrouble,
+  isHeldUp,
+  lacksReplicas,
   type Observation,
   type SessionObservation,
   streamTrouble,
   type SurveyedConsumer,
+  type SurveyedOrigin,
   type SurveyedStream,
 } from "../observation.js";
 import { BadQuery, type Query } from "../query.js";
 import {
   type ConnectionRow,
   type ConsumerRow,
+  type LeafLinkRow,
+  type OriginRow,
   type Replica,
   type TableRow,
   ROWS_PER_PAGE,
@@ -47,7 +54,7 @@ export function streamRow(surveyed: SurveyedStream, at: Sampled): StreamRow {
     account: stream.account,
     name: stream.name,
     trouble,
-    health: stream.isOffline ? "quarantined" : (HEALTHS[trouble] ?? "no_quorum"),
+    health: healthOf(surveyed, trouble),
     subjects: firstFew(subjects),
     subjectCount: subjects.length,
     replicas: replicasOf(surveyed, at.server),
@@ -55,6 +62,29 @@ export function streamRow(surveyed: SurveyedStream, at: Sampled): StreamRow {
     bytes: state?.bytes,
     lastSequence: state?.lastSequence,
     consumers: state && stream.consumerNames().length,
+  };
+}
+
+function healthOf(surveyed: SurveyedStream, trouble: number): StreamRow["health"] {
+  if (surveyed.stream.isOffline) return "quarantined";
+  const health = HEALTHS[trouble] ?? "no_quorum";
+  return health === "degraded" && !lacksReplicas(surveyed) ? "held_up" : health;
+}
+
+/** `index` is its place in the stream's configuration, since one origin may be there several times. */
+export function originRow({ stream, origin }: SurveyedOrigin, index: number): OriginRow {
+  const { name, api, filters, lag, silentMs, error } = origin;
+  return {
+    id: idOf(stream.account, stream.name, sortable(index)),
+    account: stream.account,
+    trouble: isHeldUp(origin) ? 2 : Number(lag > 0),
+    name,
+    api: clip(api),
+    filters: firstFew(filters),
+    filterCount: filters.length,
+    lag,
+    silentMs,
+    error: error && clip(error, DETAIL_LENGTH_MAX),
   };
 }
 
@@ -85,7 +115,7 @@ export function connectionRow(client: ClientReport, server: string, nowMs: numbe
   const { stats } = client;
   const profile = client.profile();
   return {
-    id: idOf(server, String(stats.id).padStart(16, "0")),
+    id: idOf(server, sortable(stats.id)),
     account: profile.account,
     trouble: 0,
     server,
@@ -100,6 +130,57 @@ export function connectionRow(client: ClientReport, server: string, nowMs: numbe
     outMessages: stats.outMessages,
     pendingBytes: client.pendingBytes,
     ageMs: nowMs - stats.startMs,
+  };
+}
+
+export function leafLinkRow(link: LeafLinkReport, server: string, nowMs: number): LeafLinkRow {
+  const { stats } = link;
+  const traits = [
+    link.leadsToHub ? "Hub" : "Leaf",
+    link.domain && `domain ${link.domain}`,
+    formatAddress(link),
+    link.user,
+    link.isWebSocket ? "WebSocket" : "",
+    link.isTls ? "TLS" : "",
+  ];
+  return {
+    id: idOf(server, sortable(stats.id)),
+    account: link.account,
+    trouble: 0,
+    server,
+    name: clip(link.name),
+    problem: undefined,
+    ageMs: nowMs - stats.startMs,
+    traits: traits.filter(Boolean).map((trait) => clip(trait)),
+    subscriptions: link.subscriptionCount,
+    inMessages: stats.inMessages,
+    outMessages: stats.outMessages,
+    pendingBytes: link.pendingBytes,
+    droppedMessages: link.droppedMessages,
+  };
+}
+
+/** Of one that is down. `index` is its place among the server's remotes. */
+export function remoteRow(
+  remote: LeafRemoteReport,
+  index: number,
+  server: string,
+  nowMs: number,
+): LeafLinkRow {
+  return {
+    id: idOf(server, "remote", sortable(index)),
+    account: remote.account,
+    trouble: 1,
+    server,
+    name: clip(remoteName(remote)),
+    problem: clip(remote.problem ?? "Its first attempt has had no answer.", DETAIL_LENGTH_MAX),
+    ageMs: nowMs - remote.downSinceMs!,
+    traits: [],
+    subscriptions: undefined,
+    inMessages: undefined,
+    outMessages: undefined,
+    pendingBytes: undefined,
+    droppedMessages: undefined,
   };
 }
 
@@ -129,6 +210,10 @@ export function idOf(...names: string[]): string {
 
 export function clip(text: string, lengthMax = TEXT_LENGTH_MAX): string {
   return text.length <= lengthMax ? text : `${text.slice(0, lengthMax)}…`;
+}
+
+function sortable(number: number): string {
+  return String(number).padStart(16, "0");
 }
 
 function firstFew(texts: Iterable<string>): string[] {
@@ -163,7 +248,7 @@ export interface Wanted {
   /** In lower case. A row has to contain them all. */
   readonly words: readonly string[];
   readonly after: Place | undefined;
-  /** Together they confine consumers to one stream. */
+  /** Together they confine consumers and origins to one stream. */
   readonly account: string | undefined;
   readonly stream: string | undefined;
 }

@@ -67,7 +67,7 @@ export interface StreamRow extends TableRow, Sampled {
   /** The first few. */
   readonly subjects: readonly string[];
   readonly subjectCount: number;
-  readonly health: "healthy" | "degraded" | "data_lost" | "no_quorum" | "quarantined";
+  readonly health: "healthy" | "degraded" | "held_up" | "data_lost" | "no_quorum" | "quarantined";
   readonly replicas: readonly Replica[];
   /** These are undefined while it has no leader. */
   readonly messages: number | undefined;
@@ -110,6 +110,40 @@ export interface ConnectionRow extends TableRow {
   readonly ageMs: number;
 }
 
+/** A leaf link that is up, or a remote whose link is down. */
+export interface LeafLinkRow extends TableRow {
+  readonly server: string;
+  /** The other server's, or the first URL of a remote that is down. */
+  readonly name: string;
+  /** Undefined while it is up. */
+  readonly problem: string | undefined;
+  /** How long it has been up, or down. */
+  readonly ageMs: number;
+  /** What is known of the other end and of the connection, in a few words each. */
+  readonly traits: readonly string[];
+  /** These are undefined while it is down. */
+  readonly subscriptions: number | undefined;
+  readonly inMessages: number | undefined;
+  readonly outMessages: number | undefined;
+  readonly pendingBytes: number | undefined;
+  readonly droppedMessages: number | undefined;
+}
+
+/** A stream's mirror, or one of its sources. */
+export interface OriginRow extends TableRow {
+  readonly name: string;
+  /** Empty for an origin in the same account and domain. */
+  readonly api: string;
+  /** The first few. */
+  readonly filters: readonly string[];
+  readonly filterCount: number;
+  readonly lag: number;
+  /** Undefined if it has never been heard. */
+  readonly silentMs: number | undefined;
+  /** Why it is held up, if it is. */
+  readonly error: string | undefined;
+}
+
 export interface SessionRow extends TableRow {
   readonly name: string;
   /** Where its device is connected: empty on a standalone server, and undefined while it is away. */
@@ -138,6 +172,8 @@ export interface Rows {
   readonly streams: StreamRow;
   readonly consumers: ConsumerRow;
   readonly connections: ConnectionRow;
+  readonly "leaf-links": LeafLinkRow;
+  readonly origins: OriginRow;
   readonly sessions: SessionRow;
   readonly "dead-letters": DeadLetterRow;
 }
@@ -148,6 +184,17 @@ export const SORTS = {
   streams: ["trouble", "name", "messages", "bytes", "consumers"],
   consumers: ["trouble", "name", "stream", "pending", "ackPending", "deadLetters"],
   connections: ["name", "server", "subscriptions", "inMessages", "outMessages", "pendingBytes", "ageMs"],
+  "leaf-links": [
+    "trouble",
+    "name",
+    "server",
+    "subscriptions",
+    "inMessages",
+    "outMessages",
+    "pendingBytes",
+    "droppedMessages",
+  ],
+  origins: ["trouble", "name", "lag", "silentMs"],
   sessions: ["queued", "name", "awayMs", "subscriptions", "inFlight"],
   "dead-letters": ["trouble", "name", "consumers", "waiting", "stored"],
 } as const satisfies { [Name in TableName]: readonly (keyof Rows[Name])[] };

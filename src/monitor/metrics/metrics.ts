@@ -1,14 +1,17 @@
 import { MEMORY_USES } from "../../platform/budget.js";
 import { sum } from "../format.js";
 import { Pacing } from "../json-stream.js";
+import { type LeafTally, remoteName } from "../leaves.js";
 import {
   type ConsumerFigures,
+  isHeldUp,
   type MqttObservation,
   type Observation,
   type StoreObservation,
   type Survey,
   survey,
   type SurveyedConsumer,
+  type SurveyedOrigin,
   type SurveyedStream,
 } from "../observation.js";
 import { totalTally } from "../pages/varz.js";
@@ -22,6 +25,8 @@ export async function metrics(observation: Observation): Promise<string> {
   addBudgetMetrics(out, observation);
   addClientMetrics(out, observation);
   addClusterMetrics(out, observation);
+  addLeafLinkMetrics(out, observation);
+  addLeafRemoteMetrics(out, observation);
   const mqtt = observation.mqtt();
   if (mqtt !== undefined) addMqttMetrics(out, mqtt);
   if (store === undefined) return out.text();
@@ -33,6 +38,8 @@ export async function metrics(observation: Observation): Promise<string> {
   await pacing.rest();
   addStreamMetrics(out, surveyed.streams);
   await pacing.rest();
+  addOriginMetrics(out, surveyed.origins);
+  if (pacing.due) await pacing.rest();
   await addConsumerMetrics(out, surveyed, pacing);
   if (pacing.due) await pacing.rest();
   return out.text();
@@ -107,6 +114,59 @@ function addClusterMetrics(out: Exposition, { cluster, store }: Observation): vo
   );
 }
 
+/** A hub may have thousands of leaves, which choose their own names, so links are counted by account. */
+const LEAF_ACCOUNTS_SHOWN_MAX = 1000;
+const REMOTES_SHOWN_MAX = 1000;
+
+function addLeafLinkMetrics(out: Exposition, { leaves }: Observation): void {
+  const tallies = [...leaves.tallies()].sort(([, a], [, b]) => b.links - a.links);
+  const omitted = tallies.splice(LEAF_ACCOUNTS_SHOWN_MAX);
+  const each = (field: Exclude<keyof LeafTally, "add" | "include">, labels: Labels = {}): Sample[] =>
+    tallies.map(([account, tally]) => [{ account, ...labels }, tally[field]]);
+  const [inward, outward] = [{ direction: "in" }, { direction: "out" }];
+  out.gauge("leaf_links", "Leaf links that are up, whichever end dialled.", each("links"));
+  out.gauge(
+    "leaf_links_omitted",
+    "Links of accounts that have no series of their own.",
+    sum(omitted, ([, { links }]) => links),
+  );
+  out.counter("leaf_messages_total", "Messages from and to leaf links.", [
+    ...each("inMessages", inward),
+    ...each("outMessages", outward),
+  ]);
+  out.counter("leaf_message_bytes_total", "Bytes in their headers and payloads.", [
+    ...each("inBytes", inward),
+    ...each("outBytes", outward),
+  ]);
+  out.gauge("leaf_pending_bytes", "Bytes that wait to be sent over leaf links.", each("pendingBytes"));
+  out.counter(
+    "leaf_dropped_messages_total",
+    "Messages that were too large for one end of a link, or that its permissions forbade.",
+    each("droppedMessages"),
+  );
+  out.counter(
+    "leaf_slow_links_total",
+    "Links that were closed because the other end did not read.",
+    each("slowLinks"),
+  );
+}
+
+function addLeafRemoteMetrics(out: Exposition, { leaves }: Observation): void {
+  const remotes = leaves.remotes();
+  const down = remotes.filter(({ downSinceMs }) => downSinceMs !== undefined);
+  // Two remotes may differ only in their logins. They share a series, which is that of one that is down.
+  const series = new Map<string, Sample>();
+  for (const remote of [...down, ...remotes]) {
+    const labels = { account: remote.account, remote: remoteName(remote) };
+    const key = JSON.stringify(labels);
+    if (!series.has(key)) series.set(key, [labels, Number(remote.downSinceMs === undefined)]);
+    if (series.size === REMOTES_SHOWN_MAX) break;
+  }
+  out.gauge("leaf_remotes", "Leaf links that this server is configured to dial.", remotes.length);
+  out.gauge("leaf_remotes_down", "How many of them are down.", down.length);
+  out.gauge("leaf_remote_up", "1 if the remote's link is up. Its first URL names it.", series.values());
+}
+
 function addStoreMetrics(out: Exposition, observation: Observation, store: StoreObservation): void {
   const { meters, memory, file } = store;
   const apis = observation.accounts().flatMap((account) => store.api(account) ?? []);
@@ -169,9 +229,10 @@ async function addDiskMetrics(
   out.gauge("disk_size_bytes", "The size of that disk.", disk.sizeBytes);
 }
 
-// Series for each stream and consumer. The worst get their own, and the totals count them all.
+// Series for each stream, origin and consumer. The worst get their own, and the totals count them all.
 
 const STREAMS_SHOWN_MAX = 1000;
+export const ORIGINS_SHOWN_MAX = 1000;
 export const CONSUMERS_SHOWN_MAX = 1000;
 
 function addStreamMetrics(out: Exposition, streams: readonly SurveyedStream[]): void {
@@ -236,6 +297,55 @@ function addStreamMetrics(out: Exposition, streams: readonly SurveyedStream[]): 
     "replica_current",
     "1 if the replica is up, whole and close behind.",
     eachFollower(({ current }) => Number(current)),
+  );
+}
+
+function addOriginMetrics(out: Exposition, origins: readonly SurveyedOrigin[]): void {
+  const shown = origins.slice(0, ORIGINS_SHOWN_MAX);
+  const labelsOf = ({ stream, origin }: SurveyedOrigin): Labels => ({
+    account: stream.account,
+    stream: stream.name,
+    origin: origin.name,
+    api: origin.api,
+    filter: origin.filters.join(" "),
+  });
+  // Sources that differ only in their transforms or consumers share a series, which is that of the worst.
+  const distinct = [
+    ...new Map(shown.toReversed().map((one) => [JSON.stringify(labelsOf(one)), one])).values(),
+  ];
+  const each = (valueOf: (origin: SurveyedOrigin["origin"]) => number | undefined): Sample[] =>
+    samples(distinct, labelsOf, ({ origin }) => valueOf(origin));
+
+  out.gauge("origins", "Mirrors and sources of the streams that this server leads.", origins.length);
+  out.gauge(
+    "origins_held_up",
+    "How many of them are held up.",
+    sum(origins, ({ origin }) => Number(isHeldUp(origin))),
+  );
+  out.gauge(
+    "origins_lag_messages",
+    "Messages that all of them have yet to copy.",
+    sum(origins, ({ origin }) => origin.lag),
+  );
+  out.gauge(
+    "origins_omitted",
+    "How many of them have no series of their own.",
+    origins.length - distinct.length,
+  );
+  out.gauge(
+    "origin_lag_messages",
+    "Messages that the mirror or source has yet to copy, as of its origin's last answer.",
+    each(({ lag }) => lag),
+  );
+  out.gauge(
+    "origin_silent_seconds",
+    "Time since its origin was heard. It is absent until the stream's leader first hears it.",
+    each(({ silentMs }) => silentMs && silentMs / 1000),
+  );
+  out.gauge(
+    "origin_held_up",
+    "1 if the mirror or source is held up. Its stream's info says why.",
+    each((origin) => Number(isHeldUp(origin))),
   );
 }
 

@@ -7,6 +7,7 @@ import {
 import { isLiteralSubject, isValidSubject, subjectMatches, subjectsOverlap } from "../../subject/syntax.js";
 import { formatRoundTrip, formatUptime, pageHeader, sum, timeView } from "../format.js";
 import { LazyRows, Pacing } from "../json-stream.js";
+import { LeafTally } from "../leaves.js";
 import type { Observation } from "../observation.js";
 import { BadQuery, pageOf, type Query } from "../query.js";
 
@@ -211,7 +212,7 @@ export function accountDetail(observation: Observation, query: Query): object {
     expired: false,
     complete: true,
     jetstream_enabled: observation.store?.api(name) !== undefined,
-    leafnode_connections: 0,
+    leafnode_connections: observation.leaves.links(name).length,
     client_connections: connections,
     subscriptions,
     sublist_stats: { num_subscriptions: subscriptions },
@@ -221,25 +222,43 @@ export function accountDetail(observation: Observation, query: Query): object {
 export function accstatz(observation: Observation, query: Query): object {
   const wanted = query.texts("accounts");
   const showsUnused = query.flag("unused", "include_unused");
-  const tallies = observation.clients.tallies();
+  const statsOf = accountStats(observation);
   const names = observation.accounts().filter((name) => wanted.length === 0 || wanted.includes(name));
   const view = (name: string): object | undefined => {
-    const tally = tallies.get(name) ?? new AccountStats();
-    return showsUnused || tally.connections > 0 ? accountStats(name, tally) : undefined;
+    const stats = statsOf(name);
+    return showsUnused || stats.total_conns > 0 ? stats : undefined;
   };
   return { ...pageHeader(observation), account_statz: new LazyRows(names, view) };
 }
 
-export function accountStats(name: string, tally: AccountStats): object {
-  return {
-    acc: name,
-    name,
-    conns: tally.connections,
-    leafnodes: 0,
-    total_conns: tally.connections,
-    num_subscriptions: tally.subscriptions,
-    sent: { msgs: tally.outMessages, bytes: tally.outBytes },
-    received: { msgs: tally.inMessages, bytes: tally.inBytes },
-    slow_consumers: tally.slowConsumers,
+export interface AccountStatsView extends Record<string, unknown> {
+  readonly total_conns: number;
+}
+
+/** It takes one pass over the clients and the leaf links, however many accounts are then asked about. */
+export function accountStats({ clients, leaves }: Observation): (name: string) => AccountStatsView {
+  const [clientTallies, leafTallies] = [clients.tallies(), leaves.tallies()];
+  return (name) => {
+    const tally = clientTallies.get(name) ?? new AccountStats();
+    const leaf = leafTallies.get(name) ?? new LeafTally();
+    return {
+      acc: name,
+      name,
+      conns: tally.connections,
+      leafnodes: leaf.links,
+      total_conns: tally.connections + leaf.links,
+      num_subscriptions: tally.subscriptions,
+      sent: {
+        msgs: tally.outMessages + leaf.outMessages,
+        bytes: tally.outBytes + leaf.outBytes,
+        leafs: { msgs: leaf.outMessages, bytes: leaf.outBytes },
+      },
+      received: {
+        msgs: tally.inMessages + leaf.inMessages,
+        bytes: tally.inBytes + leaf.inBytes,
+        leafs: { msgs: leaf.inMessages, bytes: leaf.inBytes },
+      },
+      slow_consumers: tally.slowConsumers + leaf.slowLinks,
+    };
   };
 }

@@ -50,7 +50,7 @@ function linkView(link: LeafLinkReport, listsSubjects: boolean, nowMs: number): 
   };
 }
 
-export function remoteView({ urls, account, downSinceMs, problem, linkCount }: LeafRemoteReport): object {
+function remoteView({ urls, account, downSinceMs, problem, linkCount }: LeafRemoteReport): object {
   return {
     account,
     urls,

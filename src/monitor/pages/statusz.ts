@@ -1,9 +1,13 @@
 import { Shortage } from "../../platform/budget.js";
 import type { DiskSpace } from "../../platform/node/disk-space.js";
+import type { LeafRemoteReport } from "../../protocols/leaf/report.js";
 import { formatUptime, pageHeader, sum } from "../format.js";
 import { Pacing } from "../json-stream.js";
+import { remoteName } from "../leaves.js";
 import {
+  isHeldUp,
   type Observation,
+  type OriginObservation,
   type StoreObservation,
   survey,
   type Survey,
@@ -14,6 +18,8 @@ import type { Query } from "../query.js";
 import { budgetView, linksOf } from "./varz.js";
 
 const CONCERNS_MAX = 100;
+/** Of leaf links, and of mirrors and sources. */
+const LISTED_MAX = 100;
 
 /** Holdfast's own page: one server at a glance. Its counts are of what it leads, so they add up across a cluster. */
 export async function statusz(observation: Observation, query: Query): Promise<object> {
@@ -27,7 +33,7 @@ export async function statusz(observation: Observation, query: Query): Promise<o
   ];
   const { totals } = surveyed;
   let omitted = Math.max(0, totals.stuckCount - CONCERNS_MAX);
-  await new Pacing(observation.clock).each(surveyConcerns(observation, surveyed), (concern) => {
+  await new Pacing(observation.clock).each(surveyConcerns(observation, surveyed, account), (concern) => {
     if (concerns.length < CONCERNS_MAX) concerns.push(concern);
     else omitted++;
   });
@@ -50,6 +56,8 @@ export async function statusz(observation: Observation, query: Query): Promise<o
     messages: sum(states, ({ messages }) => messages),
     bytes: sum(states, ({ bytes }) => bytes),
     pending: totals.figures.pending,
+    ...leafFigures(observation, account),
+    ...originFigures(surveyed),
     disk_free_bytes: disk?.freeBytes,
     memory_budget: account === undefined ? budgetView(observation) : undefined,
     attention: concerns,
@@ -57,11 +65,51 @@ export async function statusz(observation: Observation, query: Query): Promise<o
   };
 }
 
+/** The links that have the most waiting to be sent come first. */
+function leafFigures({ leaves, clock }: Observation, account: string | undefined): object {
+  const links = leaves.links(account).sort((a, b) => b.pendingBytes - a.pendingBytes);
+  return {
+    leaf_link_count: links.length,
+    leaf_links: links.slice(0, LISTED_MAX).map(({ name, account, leadsToHub, stats, pendingBytes }) => ({
+      name,
+      account,
+      is_spoke: leadsToHub,
+      uptime: formatUptime(clock.nowMs() - stats.startMs),
+      in_msgs: stats.inMessages,
+      out_msgs: stats.outMessages,
+      pending_bytes: pendingBytes,
+    })),
+  };
+}
+
+function originFigures({ origins }: Survey): object {
+  return {
+    origin_count: origins.length,
+    origins: origins.slice(0, LISTED_MAX).map(({ stream, origin }) => ({
+      account: stream.account,
+      stream: stream.name,
+      origin: originTitle(origin),
+      lag: origin.lag,
+      silent_ms: origin.silentMs,
+      held_up: isHeldUp(origin),
+    })),
+  };
+}
+
+/** The leaves of one hub often give their streams the same name, and only the prefix tells those apart. */
+function originTitle({ name, api }: OriginObservation): string {
+  return api === "" ? name : `${name} at ${api}`;
+}
+
 // What an operator should look at, in plain words, as one server sees it.
 
 /** These two are also in the alert rules under deploy/prometheus. */
 const FREE_SHARE_MIN = 0.1;
 const DAMAGE_SHOWN_MS = 60 * 60_000;
+
+/** A hub that restarts is back within this, and a server that starts has dialled. */
+export const REMOTE_GRACE_MS = 10_000;
+const ORIGINS_NAMED_MAX = 3;
 
 export interface Concern {
   /** Critical is when something is refused or lost. */
@@ -78,8 +126,10 @@ export interface Concern {
     | "file_handles"
     | "replica_behind"
     | "replicas_missing"
+    | "remote_down"
+    | "origin_held_up"
     | "consumer_stuck";
-  /** A server, a stream, a consumer, or an account's MQTT sessions. */
+  /** A server, a stream, a consumer, a remote, or an account's MQTT sessions. */
   readonly about: string;
   readonly detail: string;
 }
@@ -117,10 +167,19 @@ function* serverConcerns(
   }
 }
 
-function* surveyConcerns(observation: Observation, { streams, consumers }: Survey): Iterable<Concern> {
+function* surveyConcerns(
+  observation: Observation,
+  { streams, consumers }: Survey,
+  account: string | undefined,
+): Iterable<Concern> {
   const isDamageFresh = hasFreshDamage(observation);
   for (const stream of streams) yield* streamConcerns(stream, isDamageFresh);
+  const down = observation.leaves.remotes(account).filter(({ downSinceMs }) => downSinceMs !== undefined);
+  for (const remote of down)
+    if (observation.clock.nowMs() - remote.downSinceMs! >= REMOTE_GRACE_MS) yield remoteConcern(remote);
   for (const consumer of consumers) if (consumer.consumer.stuck) yield stuckConcern(consumer);
+  const cutOff = accountsCutOff(observation, down);
+  for (const stream of streams) yield* originConcerns(stream, cutOff.has(stream.stream.account));
 }
 
 /** Of the groups that a survey does not cover: those that are quarantined here, and MQTT's sessions. */
@@ -203,6 +262,56 @@ function* streamConcerns(
     const detail = `Its replica on ${name} is ${offline ? "offline" : `catching up, ${lag} entries behind`}.`;
     yield { severity: "warning", kind: "replica_behind", about, detail };
   }
+}
+
+function remoteConcern(remote: LeafRemoteReport): Concern {
+  const cause = remote.problem ?? "its first attempt has had no answer";
+  return {
+    severity: "warning",
+    kind: "remote_down",
+    about: `Leaf link of ${remote.account} to ${remoteName(remote)}`,
+    detail: `It is down, and mirrors and sources wait for it: ${sentence(cause)}`,
+  };
+}
+
+/** Those that have a remote down and no link up, so that no other domain can be reached from them. */
+function accountsCutOff({ leaves }: Observation, down: readonly LeafRemoteReport[]): Set<string> {
+  const accounts = new Set(down.map(({ account }) => account));
+  for (const { account } of leaves.links()) accounts.delete(account);
+  return accounts;
+}
+
+/** There is one for each cause. An origin that is out of reach because a remote is down is that remote's concern. */
+function* originConcerns({ stream, origins }: SurveyedStream, isCutOff: boolean): Iterable<Concern> {
+  const byCause = new Map<string, OriginObservation[]>();
+  for (const origin of origins) {
+    if (origin.error === undefined || (isCutOff && origin.isOutOfReach)) continue;
+    const alike = byCause.get(origin.error) ?? [];
+    alike.push(origin);
+    byCause.set(origin.error, alike);
+  }
+  for (const [cause, alike] of byCause) {
+    const more = alike.length - ORIGINS_NAMED_MAX;
+    const names =
+      alike.slice(0, ORIGINS_NAMED_MAX).map(originTitle).join(", ") + (more > 0 ? ` and ${more} more` : "");
+    const subject =
+      stream.definition.config.mirror !== undefined
+        ? `mirror of ${names} is`
+        : alike.length === 1
+          ? `source ${names} is`
+          : `sources ${names} are`;
+    const detail = `Its ${subject} held up: ${sentence(cause)}`;
+    yield {
+      severity: "warning",
+      kind: "origin_held_up",
+      about: `${stream.account} > ${stream.name}`,
+      detail,
+    };
+  }
+}
+
+function sentence(text: string): string {
+  return text.endsWith(".") ? text : `${text}.`;
 }
 
 function stuckConcern({ stream, consumer }: SurveyedConsumer): Concern {

@@ -109,7 +109,7 @@ function cluster({ cluster, options }: Observation): object {
   };
 }
 
-function leaf({ leafAddress, leaves, options }: Observation): object {
+function leaf({ leafAddress, options }: Observation): object {
   const { leafAccess, leafTls, leafRemotes = [], leafWriteDeadlineMs } = options;
   const remotes = leafRemotes.map(({ account, urls, tls, denyExports, denyImports }) => ({
     local_account: account,
@@ -131,7 +131,6 @@ function leaf({ leafAddress, leaves, options }: Observation): object {
       write_deadline: leafWriteDeadlineMs === undefined ? undefined : nanoseconds(leafWriteDeadlineMs),
       remotes: remotes.length > 0 ? remotes : undefined,
     },
-    leafnodes: leaves.links().length,
   };
 }
 
@@ -149,23 +148,25 @@ function listeners({ mqttAddress, websocketAddress, options }: Observation): obj
 
 function counts(observation: Observation): object {
   const total = totalTally(observation);
-  const others = { routes: 0, gateways: 0, leafs: 0 };
+  const leaves = observation.leaves.total();
+  const others = { routes: 0, gateways: 0 };
   return {
     connections: total.connections,
     total_connections: observation.clients.totalConnections,
     subscriptions: total.subscriptions,
-    in_msgs: total.inMessages,
-    in_bytes: total.inBytes,
-    out_msgs: total.outMessages,
-    out_bytes: total.outBytes,
+    leafnodes: leaves.links,
+    in_msgs: total.inMessages + leaves.inMessages,
+    in_bytes: total.inBytes + leaves.inBytes,
+    out_msgs: total.outMessages + leaves.outMessages,
+    out_bytes: total.outBytes + leaves.outBytes,
     in_client_msgs: total.inMessages,
     in_client_bytes: total.inBytes,
     out_client_msgs: total.outMessages,
     out_client_bytes: total.outBytes,
-    slow_consumers: total.slowConsumers,
-    slow_consumer_stats: { clients: total.slowConsumers, ...others },
-    stale_connections: total.staleConnections,
-    stale_connection_stats: { clients: total.staleConnections, ...others },
+    slow_consumers: total.slowConsumers + leaves.slowLinks,
+    slow_consumer_stats: { clients: total.slowConsumers, ...others, leafs: leaves.slowLinks },
+    stale_connections: total.staleConnections + leaves.staleLinks,
+    stale_connection_stats: { clients: total.staleConnections, ...others, leafs: leaves.staleLinks },
   };
 }
 

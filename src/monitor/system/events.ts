@@ -1,19 +1,28 @@
 import type { PermissionOptions } from "../../config/access.js";
 import type { Timer } from "../../platform/clock.js";
 import type { Platform } from "../../platform/platform.js";
+import type { LeafLinkReport } from "../../protocols/leaf/report.js";
 import type { Accounts } from "../../routing/account.js";
-import {
-  AccountStats,
-  type ClientReport,
-  type ClientWatcher,
-  type ClosedClient,
-  type OpenClient,
+import type {
+  ClientProfile,
+  ClientReport,
+  ClientStats,
+  ClientWatcher,
+  ClosedClient,
+  OpenClient,
 } from "../../routing/clients.js";
 import type { Router } from "../../routing/router.js";
 import { stringify } from "../../streams/api/json.js";
 import { nanoseconds, timeView } from "../format.js";
 import type { Observation } from "../observation.js";
-import { accountDetail, accountStats, accstatz, connz, subsz } from "../pages/connz.js";
+import {
+  accountDetail,
+  accountStats,
+  type AccountStatsView,
+  accstatz,
+  connz,
+  subsz,
+} from "../pages/connz.js";
 import { healthz } from "../pages/healthz.js";
 import { accountJsz, jsz, leadsCatalog } from "../pages/jsz.js";
 import { leafz } from "../pages/leafz.js";
@@ -29,6 +38,7 @@ function statsz(observation: Observation): object {
   const { vitals, clients } = observation;
   const { residentBytes, cores, cpuPercent } = vitals.usage();
   const total = totalTally(observation);
+  const leaves = observation.leaves.total();
   const sent = { msgs: total.outMessages, bytes: total.outBytes };
   const received = { msgs: total.inMessages, bytes: total.inBytes };
   const routes = linksOf(observation).map((link, index) => ({
@@ -48,12 +58,12 @@ function statsz(observation: Observation): object {
     total_connections: clients.totalConnections,
     active_accounts: observation.accounts().length,
     subscriptions: total.subscriptions,
-    sent,
+    sent: { msgs: sent.msgs + leaves.outMessages, bytes: sent.bytes + leaves.outBytes },
     sent_to_clients: sent,
-    received,
+    received: { msgs: received.msgs + leaves.inMessages, bytes: received.bytes + leaves.inBytes },
     received_from_clients: received,
-    slow_consumers: total.slowConsumers,
-    stale_connections: total.staleConnections,
+    slow_consumers: total.slowConsumers + leaves.slowLinks,
+    stale_connections: total.staleConnections + leaves.staleLinks,
     routes: routes.length > 0 ? routes : undefined,
     active_servers: routes.length + 1,
     jetstream: jetstreamVarz(observation),
@@ -107,7 +117,9 @@ export const SERVER_CHANGES: ReadonlyMap<string, Responder> = new Map<string, Re
   [
     "KICK",
     (request) => {
-      clientNamed(request).kick();
+      const id = request.query.count("cid");
+      const link = request.observation.leaves.links().find(({ stats }) => stats.id === id);
+      (link ?? clientNamed(request)).kick();
       return {};
     },
   ],
@@ -134,9 +146,8 @@ export const ACCOUNT_READS: ReadonlyMap<string, Responder> = new Map<string, Res
     "CONNS",
     (request) => {
       const { observation, query } = request;
-      const account = query.text("acc") ?? "";
-      const tally = observation.clients.tallies().get(account);
-      return tally?.connections ? connectionsEvent(observation, request.newId(), account, tally) : undefined;
+      const stats = accountStats(observation)(query.text("acc") ?? "");
+      return stats.total_conns > 0 ? connectionsEvent(observation, request.newId(), stats) : undefined;
     },
   ],
 ]);
@@ -153,17 +164,12 @@ export const userInfo: Responder = ({ asker, observation }) => {
   };
 };
 
-function connectionsEvent(
-  { clock }: Observation,
-  id: string,
-  account: string,
-  tally = new AccountStats(),
-): object {
+function connectionsEvent({ clock }: Observation, id: string, stats: AccountStatsView): object {
   return {
     type: "io.nats.server.advisory.v1.account_connections",
     id,
     timestamp: timeView(clock.nowMs()),
-    ...accountStats(account, tally),
+    ...stats,
   };
 }
 
@@ -205,6 +211,7 @@ export class SystemEvents implements ClientWatcher {
   #heartbeat: Timer | undefined;
   #gathering: Timer | undefined;
   #stopWatching = (): void => {};
+  #stopWatchingLeaves = (): void => {};
   readonly #changedAccounts = new Set<string>();
 
   constructor(setup: SystemSetup) {
@@ -220,6 +227,16 @@ export class SystemEvents implements ClientWatcher {
       void (this.#heartbeat ??= this.#setup.platform.clock.after(0, () => this.#beat(subject)));
     this.#stopWatching = router.watchInterest(subject, begin);
     if (this.#isHeard(subject)) begin();
+    this.watchLeaves();
+  }
+
+  /** It has to be called again when a reload gives the server its first remote. */
+  watchLeaves(): void {
+    this.#stopWatchingLeaves();
+    this.#stopWatchingLeaves = this.#setup.observe().leaves.watch((link, isUp) => {
+      if (isUp) this.#announceConnect(leafParty(link));
+      else this.#announceDisconnect(leafParty(link), this.#setup.platform.clock.nowMs());
+    });
   }
 
   server(observation: Observation): object {
@@ -235,32 +252,17 @@ export class SystemEvents implements ClientWatcher {
   }
 
   onAdmitted(client: ClientReport): void {
-    const { account } = client.profile();
-    this.#publish(`$SYS.ACCOUNT.${account}.CONNECT`, (observation) =>
-      this.#advisory(observation, "client_connect", client),
-    );
-    this.#noteChange(account);
+    this.#announceConnect(clientParty(client));
   }
 
   onDeparted(client: ClosedClient): void {
-    const { account } = client.profile();
-    const { reason = "Client Closed", inMessages, inBytes, outMessages, outBytes } = client.stats;
-    const event = (observation: Observation): object => ({
-      ...this.#advisory(observation, "client_disconnect", client),
-      // From the client's side.
-      sent: { msgs: inMessages, bytes: inBytes },
-      received: { msgs: outMessages, bytes: outBytes },
-      reason,
-    });
-    if (reason === "Authentication Failure") this.#publish(this.#own("CLIENT.AUTH.ERR"), event);
-    if (account === "") return;
-    this.#publish(`$SYS.ACCOUNT.${account}.DISCONNECT`, event);
-    this.#noteChange(account);
+    this.#announceDisconnect(clientParty(client), client.stopMs);
   }
 
   close(): void {
     this.#router = undefined;
     this.#stopWatching();
+    this.#stopWatchingLeaves();
     this.#heartbeat?.cancel();
     this.#gathering?.cancel();
   }
@@ -287,6 +289,29 @@ export class SystemEvents implements ClientWatcher {
     }));
   }
 
+  #announceConnect(party: Party): void {
+    this.#publish(`$SYS.ACCOUNT.${party.account}.CONNECT`, (observation) =>
+      this.#advisory(observation, "client_connect", party),
+    );
+    this.#noteChange(party.account);
+  }
+
+  #announceDisconnect(party: Party, stopMs: number): void {
+    const { account, stats } = party;
+    const { reason = "Client Closed", inMessages, inBytes, outMessages, outBytes } = stats;
+    const event = (observation: Observation): object => ({
+      ...this.#advisory(observation, "client_disconnect", party, stopMs),
+      // From the client's side.
+      sent: { msgs: inMessages, bytes: inBytes },
+      received: { msgs: outMessages, bytes: outBytes },
+      reason,
+    });
+    if (reason === "Authentication Failure") this.#publish(this.#own("CLIENT.AUTH.ERR"), event);
+    if (account === "") return;
+    this.#publish(`$SYS.ACCOUNT.${account}.DISCONNECT`, event);
+    this.#noteChange(account);
+  }
+
   #noteChange(account: string): void {
     if (!this.#isHeard(connectionsSubject(account))) return;
     this.#changedAccounts.add(account);
@@ -294,21 +319,20 @@ export class SystemEvents implements ClientWatcher {
   }
 
   #announceChanges(): void {
-    const tallies = this.#setup.accounts.clients.tallies();
+    const statsOf = accountStats(this.#setup.observe());
     const accounts = [...this.#changedAccounts];
     this.#changedAccounts.clear();
     this.#gathering = undefined;
     for (const account of accounts) {
       this.#publish(connectionsSubject(account), (observation) => ({
-        ...connectionsEvent(observation, this.newId(), account, tallies.get(account)),
+        ...connectionsEvent(observation, this.newId(), statsOf(account)),
         server: this.server(observation),
       }));
     }
   }
 
-  #advisory(observation: Observation, type: string, client: ClientReport & Partial<ClosedClient>): object {
-    const { stats, stopMs } = client;
-    const profile = client.profile();
+  #advisory(observation: Observation, type: string, party: Party, stopMs?: number): object {
+    const { stats } = party;
     return {
       type: `io.nats.server.advisory.v1.${type}`,
       id: this.newId(),
@@ -317,20 +341,35 @@ export class SystemEvents implements ClientWatcher {
       client: {
         start: timeView(stats.startMs),
         stop: stopMs === undefined ? undefined : timeView(stopMs),
-        host: profile.host,
+        host: party.host,
         id: stats.id,
-        acc: profile.account,
-        user: profile.user || undefined,
-        name: profile.name || undefined,
-        lang: profile.lang || undefined,
-        ver: profile.version || undefined,
+        acc: party.account,
+        user: party.user || undefined,
+        name: party.name || undefined,
+        lang: party.lang || undefined,
+        ver: party.version || undefined,
         rtt: stats.roundTripMs && nanoseconds(stats.roundTripMs),
-        kind: "Client",
-        client_type: profile.type,
-        client_id: profile.mqttClientId || undefined,
+        kind: party.kind,
+        client_type: party.type,
+        client_id: party.mqttClientId || undefined,
       },
     };
   }
+}
+
+/** A client or a leaf, as an event names it. */
+interface Party extends Partial<ClientProfile> {
+  readonly kind: "Client" | "Leafnode";
+  readonly account: string;
+  readonly stats: ClientStats;
+}
+
+function clientParty(client: ClientReport): Party {
+  return { ...client.profile(), kind: "Client", stats: client.stats };
+}
+
+function leafParty({ account, stats, host, user, name, version }: LeafLinkReport): Party {
+  return { kind: "Leafnode", account, stats, host, user, name, version };
 }
 
 function connectionsSubject(account: string): string {

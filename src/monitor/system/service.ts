@@ -28,6 +28,7 @@ const USER_INFO = "$SYS.REQ.USER.INFO";
 /** What any account may ask about itself. */
 const TENANT_SUBJECTS = [
   "$SYS.REQ.ACCOUNT.PING.CONNZ",
+  "$SYS.REQ.ACCOUNT.PING.LEAFZ",
   "$SYS.REQ.ACCOUNT.PING.STATZ",
   "$SYS.REQ.SERVER.PING.CONNZ",
   "$SYS.REQ.SERVER.PING.STATUSZ",
@@ -127,7 +128,7 @@ export class SystemService {
 
 /** An answer is one message, which has to fit in a client's `max_pending` and cross a link between nodes. */
 const ANSWER_BYTES_MAX = 16 * 1024 * 1024;
-const TENANT_READS = ["CONNZ", "STATZ", "STATUSZ"];
+const TENANT_READS = ["CONNZ", "LEAFZ", "STATZ", "STATUSZ"];
 
 /**
  * The system account may ask anything, and another only about itself. A server with no logins has no system account
