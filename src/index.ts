@@ -11,6 +11,20 @@ import { asError } from "./support/errors.js";
 
 export type { StartOptions };
 
+/** How the link to one of `leafnodes.remotes` stands. It holds no secret. */
+export interface LeafRemoteStatus {
+  /** As they were given, without their logins. */
+  readonly urls: readonly string[];
+  /** The account of this server that the link joins. */
+  readonly account: string;
+  /** Whether the link is up. */
+  readonly isOnline: boolean;
+  /** When the link ended, or the server started if it has never been up. Undefined while it is up. */
+  readonly offlineSince: Date | undefined;
+  /** Why the last link ended or the last attempt failed. Undefined while it is up, and until an attempt has ended. */
+  readonly problem: string | undefined;
+}
+
 /** A server that runs inside this process. */
 export interface HoldfastServer {
   /** What to give a client, such as `nats://127.0.0.1:4222`. */
@@ -23,6 +37,8 @@ export interface HoldfastServer {
   readonly mqttPort: number | undefined;
   /** What to give a browser, such as `ws://127.0.0.1:8080`, or undefined without WebSocket. */
   readonly websocketUrl: string | undefined;
+  /** What to give a leaf as its remote, such as `nats://127.0.0.1:7422`, or undefined without `leafnodes.port`. */
+  readonly leafUrl: string | undefined;
   /** The absolute path of the data, or undefined without JetStream. */
   readonly storeDir: string | undefined;
   /**
@@ -30,6 +46,8 @@ export interface HoldfastServer {
    * itself because its disk failed. It never rejects.
    */
   readonly closed: Promise<Error | undefined>;
+  /** How each of `leafnodes.remotes` stands now, in the order that they were given. */
+  leafRemotes(): LeafRemoteStatus[];
   /** Finishes the writes in flight, disconnects the clients and frees everything. It may be called again. */
   close(): Promise<void>;
 }
@@ -69,8 +87,17 @@ export async function startServer(startOptions: StartOptions = {}): Promise<Hold
     mqttUrl: server.mqttAddress && localUrl(schemes.mqtt, server.mqttAddress),
     mqttPort: server.mqttAddress?.port,
     websocketUrl: server.websocketAddress && localUrl(schemes.websocket, server.websocketAddress),
+    leafUrl: server.leafAddress && localUrl(schemes.leaf, server.leafAddress),
     storeDir: jetstream ? storeDir : undefined,
     closed: stopped.catch(asError),
+    leafRemotes: () =>
+      (server.parts.leaves?.remotes() ?? []).map(({ urls, account, downSinceMs, problem }) => ({
+        urls,
+        account,
+        isOnline: downSinceMs === undefined,
+        offlineSince: downSinceMs === undefined ? undefined : new Date(downSinceMs),
+        problem,
+      })),
     async close() {
       await server.close().finally(() => stopped);
     },

@@ -5,6 +5,7 @@ import { accessProblems } from "./access-rules.js";
 import { type Entries, locate, type SourcePosition, type Value } from "./language/tree.js";
 import {
   DEFAULT_OPTIONS,
+  isDomainName,
   isServerName,
   MEMORY_LIMIT_BYTES_MIN,
   type Overrides,
@@ -14,8 +15,9 @@ import {
 } from "./options.js";
 import { ConfigReading } from "./values.js";
 import { ACCOUNTS_SETTINGS } from "./settings/accounts.js";
+import { LEAF_SETTINGS, leafProblems } from "./settings/leaves.js";
 import { AUTHORIZATION_SETTINGS, settleAnonymousAccess } from "./settings/users.js";
-import type { StartAccessOptions, StartOptions } from "./start-options.js";
+import type { StartAccessOptions, StartLeafNodes, StartOptions, StartRemoteTls } from "./start-options.js";
 import { CLUSTER_ID_RULE, DEFAULT_CLUSTER_ID, isClusterId, streamingProblems } from "./streaming.js";
 
 interface Rule {
@@ -37,6 +39,12 @@ const RULES: Readonly<Record<Exclude<keyof StartOptions, keyof StartAccessOption
     expected: "a name of up to 255 characters without spaces",
     read: (serverName) => isText(serverName) && isServerName(serverName) && { serverName },
   },
+  domain: {
+    expected: "a name of up to 255 characters without spaces, dots, * or >",
+    read: (jetstreamDomain) =>
+      isText(jetstreamDomain) && isDomainName(jetstreamDomain) && { jetstreamDomain },
+  },
+  leafnodes: { expected: "an object", read: readLeafNodesOption },
   mqttPort: wholeNumber(0, PORT_MAX, (mqttPort) => ({ mqttPort })),
   websocketPort: wholeNumber(0, PORT_MAX, (websocketPort) => ({ websocketPort })),
   websocketOrigins: { expected: "a list of URLs such as https://example.com", read: readOriginsOption },
@@ -77,7 +85,8 @@ export function readEmbeddedOptions(given: unknown): Overrides {
   if (options.mqttPort !== undefined && options.jetstream === false) {
     throw new TypeError("mqttPort needs jetstream, in whose store the sessions are kept");
   }
-  const [problem] = streamingProblems({ ...DEFAULT_OPTIONS, ...options });
+  const complete = { ...DEFAULT_OPTIONS, ...options };
+  const [problem] = [...streamingProblems(complete), ...leafProblems(complete)];
   if (problem !== undefined) throw new TypeError(problem);
   return options;
 }
@@ -137,6 +146,76 @@ function readEmbeddedAccess(given: object): Overrides {
   throw new TypeError(problems.join("\n").replaceAll(locate(NOWHERE, ""), ""));
 }
 
+// Leaf nodes are read by the config file's code too, once their options have been respelt as its keys.
+
+const LEAF_FIELDS = [
+  "port",
+  "host",
+  "authorization",
+  "remotes",
+  "reconnectMs",
+] satisfies (keyof StartLeafNodes)[];
+const REMOTE_FIELDS = ["url", "urls", "account", "credentials", "nkey", "denyImports", "denyExports", "tls"];
+const REMOTE_TLS_FIELDS = [
+  "caFile",
+  "certFile",
+  "keyFile",
+  "handshakeFirst",
+] satisfies (keyof StartRemoteTls)[];
+
+/** Throws `TypeError`, which quotes no secret. */
+function readLeafNodesOption(given: unknown): Overrides {
+  const block = asConfigBlock("leafnodes", given, LEAF_FIELDS);
+  const { port, reconnect_ms: reconnectMs, remotes } = block;
+  if (port !== undefined && !RULES.port.read(port))
+    throw new TypeError(`leafnodes.port must be ${RULES.port.expected}, but is ${inspect(port)}`);
+  if (port === 0) block["port"] = -1;
+  if (reconnectMs !== undefined) {
+    if (typeof reconnectMs !== "number" || !Number.isSafeInteger(reconnectMs) || reconnectMs <= 0)
+      throw new TypeError(`reconnectMs must be a whole number above 0, but is ${inspect(reconnectMs)}`);
+    delete block["reconnect_ms"];
+    block["reconnect"] = `${reconnectMs}ms`;
+  }
+  if (remotes !== undefined) {
+    if (!Array.isArray(remotes)) throw new TypeError("remotes must be an array");
+    block["remotes"] = remotes.map((each: unknown) => {
+      const remote = asConfigBlock("a remote", each, REMOTE_FIELDS);
+      if ("tls" in remote) remote["tls"] = asConfigBlock("a remote's tls", remote["tls"], REMOTE_TLS_FIELDS);
+      return remote;
+    });
+  }
+  if (block["host"] !== undefined && !isText(block["host"]))
+    throw new TypeError(`leafnodes.host must be ${RULES.host.expected}`);
+
+  const reading = new ConfigReading();
+  reading.block(toEntries([["leafnodes", block]], 0), LEAF_SETTINGS);
+  const problems = [...reading.problems, ...reading.warnings].join("\n");
+  if (problems !== "") {
+    const respell = (text: string, name: string): string => text.replaceAll(asConfigKey(name), name);
+    const text = [...REMOTE_FIELDS, ...REMOTE_TLS_FIELDS].reduce(respell, problems);
+    throw new TypeError(text.replaceAll(locate(NOWHERE, ""), ""));
+  }
+  // A config file's leaf port is on every interface by default, and an embedded server's is where its others are.
+  return "host" in block ? reading.options : { ...reading.options, leafHost: undefined };
+}
+
+function asConfigBlock(place: string, given: unknown, names: readonly string[]): Record<string, unknown> {
+  if (typeof given !== "object" || given === null || !isPlain(given))
+    throw new TypeError(`${place} must be an object`);
+  const fields = Object.entries(given).map(([name, value]: [string, unknown]) => {
+    if (!names.includes(name))
+      throw new TypeError(`${place} has no option ${inspect(name)}; it has ${names.join(", ")}`);
+    if (value === undefined)
+      throw new TypeError(`in ${place}, ${name} is undefined; leave it out to do without`);
+    return [asConfigKey(name), value] as const;
+  });
+  return Object.fromEntries(fields);
+}
+
+function asConfigKey(name: string): string {
+  return name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
+}
+
 function toEntries(fields: readonly (readonly [string, unknown])[], depth: number): Entries {
   return new Map(
     fields.map(([key, field]) => {
@@ -184,7 +263,7 @@ function readTlsOption(value: unknown): Overrides | false {
   if ([certFile, keyFile, caFile].some((path) => path?.includes("\n"))) return false;
   const certificates = [{ certFile, keyFile }];
   const tls = { ...DEFAULT_TLS_SETTINGS, certificates, caFile, verifiesClients: caFile !== undefined };
-  return { tls, mqttTls: tls, websocketTls: tls };
+  return { tls, mqttTls: tls, websocketTls: tls, leafTls: tls };
 }
 
 function readOriginsOption(value: unknown): Overrides | false {

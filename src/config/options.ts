@@ -222,6 +222,11 @@ export function isServerName(name: string): boolean {
   return /^[^\s\p{Cc}]{1,255}$/u.test(name);
 }
 
+/** The name is a token of the API's subjects. */
+export function isDomainName(name: string): boolean {
+  return /^[^\s\p{Cc}.*>]{1,255}$/u.test(name);
+}
+
 /** How bytes reach each listener. Undefined TLS settings leave a listener in the clear. */
 export interface TransportOptions {
   readonly tls?: TlsSettings | undefined;

@@ -12,6 +12,10 @@ export interface StartOptions extends StartAccessOptions {
   readonly jetstream?: boolean | undefined;
   /** The name that clients see. The default is the server's random id. */
   readonly serverName?: string | undefined;
+  /** Lets the other end of a leaf link reach this JetStream, under `$JS.<domain>.API`. The default is none. */
+  readonly domain?: string | undefined;
+  /** Links this server to a hub, or makes it one. The default is neither. */
+  readonly leafnodes?: StartLeafNodes | undefined;
   /** The port for MQTT clients, on the same host. 0 picks a free one. The default is to serve no MQTT. */
   readonly mqttPort?: number | undefined;
   /** The port for WebSocket clients, on the same host. 0 picks a free one. The default is to serve none. */
@@ -42,6 +46,62 @@ export interface TlsStartOptions {
   readonly caFile?: string | undefined;
 }
 
+/** Inside these options, undefined is refused, so an unset variable neither opens a port nor lifts a denial. */
+export interface StartLeafNodes {
+  /** The port that leaves connect to. 0 picks a free one. The default is to accept no leaves. */
+  readonly port?: number;
+  /** The address of that port. The default is the server's `host`. */
+  readonly host?: string;
+  /** What leaves log in with. The default is what clients do. */
+  readonly authorization?: StartLeafAuthorization;
+  /** The hubs to dial. The server starts and serves whether or not they can be reached. */
+  readonly remotes?: readonly StartRemote[];
+  /** The first wait between attempts to reach a hub that is away. The default is 1000. */
+  readonly reconnectMs?: number;
+}
+
+/** One of `user` with `password`, `nkey` and `users`. An account that is left out is the global one. */
+export interface StartLeafAuthorization {
+  readonly user?: string;
+  readonly password?: string;
+  /** A user's public key. */
+  readonly nkey?: string;
+  /** The account that the leaves of `user` or `nkey` join. */
+  readonly account?: string;
+  readonly users?: readonly {
+    readonly user: string;
+    readonly password?: string;
+    readonly account?: string;
+  }[];
+}
+
+/** One hub, by a URL such as `nats://user:password@host:7422`, or by one for each of its nodes. */
+export type StartRemote = ({ readonly url: string } | { readonly urls: readonly string[] }) & {
+  /** The account of this server that the link joins. The default is the global one. */
+  readonly account?: string;
+  /** The path of a creds file to log in with. It is read at each attempt. */
+  readonly credentials?: string;
+  /** A user's seed to log in with, in place of `credentials`. */
+  readonly nkey?: string;
+  /** Subjects that do not come from the hub. */
+  readonly denyImports?: readonly string[];
+  /** Subjects that do not go to the hub. */
+  readonly denyExports?: readonly string[];
+  /** Requires TLS, as the schemes `tls` and `wss` do. */
+  readonly tls?: StartRemoteTls;
+};
+
+/** The files are PEM, and are read at each attempt. */
+export interface StartRemoteTls {
+  /** Who may sign the hub's certificate. The default is the authorities that Node.js trusts. */
+  readonly caFile?: string;
+  /** With `keyFile`, the certificate to give a hub that asks for one. */
+  readonly certFile?: string;
+  readonly keyFile?: string;
+  /** For a hub that sends nothing in the clear. The default is false. */
+  readonly handshakeFirst?: boolean;
+}
+
 /** What is allowed, or a block of `allow` and `deny`. */
 export type StartSubjects =
   | string
@@ -61,7 +121,7 @@ export type StartUser = (
   { readonly user: string; readonly password?: string } | { readonly nkey: string }
 ) & {
   readonly permissions?: StartPermissions;
-  /** Any of "STANDARD", "WEBSOCKET", "MQTT" and "MQTT_WS". The default is all. */
+  /** Any of "STANDARD", "WEBSOCKET", "MQTT", "MQTT_WS", "LEAFNODE" and "LEAFNODE_WS". The default is all. */
   readonly allowed_connection_types?: readonly string[];
 };
 

@@ -1,5 +1,6 @@
 import { type BatchLimits, DEFAULT_SERVER_LIMITS, type ServerLimits } from "../jetstream-limits.js";
 import type { ConfigEntry } from "../language/tree.js";
+import { isDomainName } from "../options.js";
 import {
   BlockFields,
   type ConfigReading,
@@ -122,7 +123,7 @@ export function readSwitch(entry: ConfigEntry): boolean {
 
 export function readDomain(entry: ConfigEntry): string | undefined {
   const domain = readText(entry);
-  if (/^[^\s\p{Cc}.*>]{0,255}$/u.test(domain)) return domain || undefined;
+  if (domain === "" || isDomainName(domain)) return domain || undefined;
   throw mismatch(entry, "a name without spaces, dots, * or >");
 }
 
