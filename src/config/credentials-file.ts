@@ -36,7 +36,7 @@ function expand(path: string): string {
   return path
     .replace(
       /\$\{(\w+)\}|\$(\w+)/g,
-      (text, braced?: string, bare = "") => process.env[braced ?? bare] ?? text,
+      (text, braced: string | undefined, bare: string) => process.env[braced ?? bare] ?? text,
     )
     .replace(/^~(?=[/\\])/, homedir);
 }

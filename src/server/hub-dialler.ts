@@ -166,7 +166,7 @@ function readGreeting(socket: Socket): Promise<Buffer> {
 /** A line that is no INFO offers nothing, and the link's own parser says what is wrong with it. */
 function tlsOfferIn(greeting: Buffer): "required" | "available" | "none" {
   try {
-    const info: Record<string, unknown> = { ...JSON.parse(greeting.toString().replace(/^INFO/i, "")) };
+    const info = JSON.parse(greeting.toString().replace(/^INFO/i, "")) as Record<string, unknown>;
     if (info["tls_required"] === true) return "required";
     return info["tls_available"] === true ? "available" : "none";
   } catch {
