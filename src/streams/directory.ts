@@ -295,7 +295,7 @@ export class Directory {
     const { mirror } = stream.config;
     if (mirror === undefined) return undefined;
     const account = accountOfOrigin(this.#accounts, stream, mirror);
-    return account instanceof Refusal ? undefined : this.definitions(account).get(mirror.name);
+    return typeof account === "string" ? this.definitions(account).get(mirror.name) : undefined;
   }
 
   /** Undefined if the stream has no leader. */

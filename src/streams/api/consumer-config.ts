@@ -274,7 +274,8 @@ function withDefaults(requested: RequestedConsumer, stream: StreamConfig): Consu
     idle_heartbeat: positive(requested.idle_heartbeat),
     inactive_threshold:
       positive(requested.inactive_threshold) ??
-      positive(limits?.inactive_threshold ?? 0n) ??
+      // A taker's durable consumer is there to keep messages through an outage of any length.
+      positive((requested.sourcing && requested.durable_name ? 0n : limits?.inactive_threshold) ?? 0n) ??
       (requested.durable_name ? undefined : INACTIVE_THRESHOLD_DEFAULT),
     num_replicas: requested.num_replicas,
     mem_storage: requested.mem_storage || undefined,
@@ -413,8 +414,12 @@ export function checkConsumerUpdate(
 ): Refusal | undefined {
   if (stream.config.retention === "workqueue" && sharesMessages(after, stream)) return FILTER_TAKEN;
   const target = before.deliver_subject;
+  // A taker has left its last deliver subject, though a link that has died may still show interest in it.
   const leavesSubscriber =
-    target !== undefined && target !== after.deliver_subject && router.hasInterest(target);
+    !before.sourcing &&
+    target !== undefined &&
+    target !== after.deliver_subject &&
+    router.hasInterest(target);
   return (
     firstBroken(UPDATE_RULES, before, after) ??
     extensionRefusal(extensionUpdateProblem(before, after)) ??

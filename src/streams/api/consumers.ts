@@ -7,6 +7,7 @@ import type { StreamDefinition } from "../definition.js";
 import { explainOutage, type Explanation } from "../delivery/explanation.js";
 import { LEADER_WAIT_MS } from "../directory.js";
 import { loopProblem } from "../features/dead-letters/api.js";
+import { directConsumerFor, isDurableSourcing } from "../features/mirrors/remote-takers.js";
 import type { Stream } from "../leader/stream.js";
 import { type ConsumerConfig, isOrderedPush } from "../machine/config.js";
 import type { Consumer } from "../machine/consumer/consumer.js";
@@ -156,10 +157,13 @@ async function putConsumer(
 ): Promise<object | Refusal> {
   let existing: Consumer | undefined;
   const decide = (): ConsumerConfig | Refusal => {
-    const name = request.consumer || body.config.name || unusedName(context, stream);
+    const named = { ...body.config, name: request.consumer || body.config.name };
+    const asked = named.direct ? directConsumerFor(stream, named, context.platform.random) : named;
+    if (asked instanceof Refusal) return asked;
+    const name = asked.name || unusedName(context, stream);
     existing = stream.consumers.get(name);
-    if (!existing) return decideNew(context, stream, name, body);
-    const config = decideUpdate(context, stream, existing.config, body);
+    if (!existing) return decideNew(context, stream, name, { ...body, config: asked });
+    const config = decideUpdate(context, stream, existing.config, { ...body, config: asked });
     return isSameConfig(config, existing.config) ? UNCHANGED : config;
   };
   // A push consumer may deliver before this is answered, and clients read `num_pending` as its whole backlog.
@@ -173,6 +177,8 @@ async function putConsumer(
   if (consumer instanceof Refusal) return consumer;
   if (isOrderedPush(consumer.config) && !consumer.config.mem_storage)
     await context.features.orderedConsumersSaved();
+  if (existing && body.config.direct && isDurableSourcing(consumer.config))
+    return restart(context, stream, consumer, 0);
   if (existing) return consumerView(context, stream, consumer);
   announce(context, stream, consumer.config);
   return { ...consumerView(context, stream, consumer), ...start };
@@ -236,18 +242,26 @@ const NO_SUCH_GROUP = new Refusal(400, 10160, "Provided priority group does not 
 const resetRequest = z.strictObject({ seq: unsigned });
 const unpinRequest = z.strictObject({ group: text });
 
-export const resetConsumer = onStream(resetRequest, async (context, stream, body, request) => {
+export const resetConsumer = onStream(resetRequest, (context, stream, body, request) => {
   const consumer = stream.consumers.get(request.consumer);
   if (!consumer) return CONSUMER_NOT_FOUND;
   const problem = body.seq === 0 ? undefined : startProblem(stream, consumer, body.seq);
   if (problem !== undefined) return new Refusal(400, 10204, `invalid reset: ${problem}`);
+  return restart(context, stream, consumer, body.seq);
+});
 
+async function restart(
+  context: ApiContext,
+  stream: Stream,
+  consumer: Consumer,
+  asked: number,
+): Promise<object | Refusal> {
   // The consumer may deliver again before this is answered.
   let start: object | undefined;
-  const sequence = await stream.consumers.reset(consumer, body.seq, () => (start = progressView(consumer)));
+  const sequence = await stream.consumers.reset(consumer, asked, () => (start = progressView(consumer)));
   if (sequence instanceof Refusal) return sequence;
   return { ...consumerView(context, stream, consumer), ...start, reset_seq: sequence };
-});
+}
 
 export const unpinConsumer = withBody(unpinRequest, async (context, body, request) => {
   if (body.group === "") return invalidJson("consumer group not specified");

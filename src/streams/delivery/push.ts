@@ -149,7 +149,9 @@ export class PushMode implements DeliveryMode, Recipient {
   }
 
   #requestFlowControl(isUrgent = false): void {
-    const reply = this.#flowControl?.dueRequest(isUrgent);
+    // A work queue need not keep what a taker has stored until the next heartbeat, nor stop at `max_ack_pending`.
+    const isEager = this.#host.consumer.config.sourcing === true && awaitsFlowAck(this.#host);
+    const reply = this.#flowControl?.dueRequest(isUrgent || (isEager && this.#flowControl.hasUnconfirmed));
     if (reply === undefined) return;
     // A stream or a device behind a service import hears no status, and so would never answer.
     if (this.#subscribers.some(({ endpoint }) => endpoint === undefined)) this.#flowControl?.onAnswer(reply);
@@ -194,6 +196,10 @@ class FlowControl {
 
   get stalled(): boolean {
     return this.#unconfirmedBytes > this.#windowBytes;
+  }
+
+  get hasUnconfirmed(): boolean {
+    return this.#unconfirmedBytes > 0;
   }
 
   /** The reply subject of the request that has not been answered, if there is one. */

@@ -12,7 +12,7 @@ import type { Stream } from "../../leader/stream.js";
 import { filtersOf, isHeld } from "../../machine/config.js";
 import type { Consumer } from "../../machine/consumer/consumer.js";
 import { originKeyOf, originsOf } from "../mirrors/config.js";
-import { storeCopies } from "../mirrors/leader.js";
+import { storeCopies } from "../mirrors/copies.js";
 import { MIGRATED, MIGRATION_KEY } from "./machine.js";
 import { decodeMessages, importFailure, REMOVALS_MAX, SEQUENCE_MAX } from "./wire.js";
 

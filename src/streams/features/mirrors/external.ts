@@ -16,11 +16,12 @@ interface Place {
   readonly subject: string;
 }
 
+/** Undefined if the API prefix leads to no account of this cluster, so that only a link can reach the origin. */
 export function accountOfOrigin(
   accounts: Accounts,
   { account, config }: { readonly account: string; readonly config: MirroringConfig },
   origin: OriginConfig,
-): string | Refusal {
+): string | Refusal | undefined {
   const isMirror = config.mirror !== undefined;
   const { api = "", deliver = "" } = origin.external ?? {};
   if (api === "") return account;
@@ -31,11 +32,7 @@ export function accountOfOrigin(
       ),
     )
     .find((place) => accounts.get(place.account).settings.jetstream !== undefined)?.account;
-  if (owner === undefined)
-    return mirroringFailure(
-      isMirror,
-      `the API prefix ${api} is not this domain's, and no service import under it reaches the consumers of ${origin.name}`,
-    );
+  if (owner === undefined) return undefined;
 
   const prefix = `${deliver || "$JS"}.${isMirror ? "M" : "S"}`;
   const subject = origin.consumer?.deliver_subject ?? `${prefix}.${ANY_NAME}`;

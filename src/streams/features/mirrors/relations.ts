@@ -166,11 +166,11 @@ interface Outflow {
   readonly path?: Path | undefined;
 }
 
-/** An origin that cannot be reached gives none. */
+/** An origin that cannot be reached, or is in another cluster, gives none. */
 function waysInto(accounts: Accounts, to: Placed): Way[] {
   return originsOf(to.config).flatMap((origin) => {
     const account = accountOfOrigin(accounts, to, origin);
-    if (account instanceof Refusal) return [];
+    if (typeof account !== "string") return [];
     return selectionsOf(origin).map((selection) => ({ from: placeOf(account, origin.name), to, selection }));
   });
 }

@@ -56,7 +56,8 @@ export async function consumerFor(origin: Stream, request: FetchRequest): Promis
   const consumer = origin.consumers.get(name);
   if (consumer === undefined) return CONSUMER_NOT_FOUND;
   const isOwn = request.consumer !== undefined || takerOf(origin, consumer.config) === request.taker.id;
-  return checkFitness(consumer.config, request) ?? (isOwn ? consumer : takeOver(origin, consumer, request));
+  const unfit = checkFitness(consumer.config, request.consumer, isMirror(request));
+  return unfit ?? (isOwn ? consumer : takeOver(origin, consumer, request));
 }
 
 /** It served an earlier stream of the taker's name, or came in a backup, and has kept what that one had yet to take. */
@@ -112,11 +113,17 @@ export function awaitsSuccessor(
   );
 }
 
-function checkFitness(config: ConsumerConfig, request: FetchRequest): Refusal | undefined {
-  if (config.ack_policy !== "flow_control") return notFlowControlled(isMirror(request));
+/** `named` is the consumer as the taker's configuration has it, if the user made it. */
+export function checkFitness(
+  config: Pick<ConsumerConfig, "name" | "deliver_subject" | "headers_only"> &
+    Record<"ack_policy" | "replay_policy", string>,
+  named: FetchRequest["consumer"],
+  isForMirror: boolean,
+): Refusal | undefined {
+  if (config.ack_policy !== "flow_control") return notFlowControlled(isForMirror);
   const refuse = (cause: string): Refusal =>
-    mirroringFailure(isMirror(request), `consumer ${config.name} ${cause}`);
-  if (request.consumer !== undefined && request.consumer.deliver_subject !== config.deliver_subject)
+    mirroringFailure(isForMirror, `consumer ${config.name} ${cause}`);
+  if (named !== undefined && named.deliver_subject !== config.deliver_subject)
     return refuse("has another deliver subject");
   if (config.replay_policy !== "instant")
     return refuse("has replay_policy original, which is not supported here");

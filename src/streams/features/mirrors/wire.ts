@@ -40,6 +40,9 @@ export interface FetchRequest {
   readonly backlog: Backlog | undefined;
 }
 
+/** What a taker wants of its origin, wherever that is. */
+export type Demand = Omit<FetchRequest, "origin">;
+
 /** How many matching messages came after a response, when the origin's last sequence was `through`. */
 export interface Backlog {
   readonly count: number;

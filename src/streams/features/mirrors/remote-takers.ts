@@ -1,0 +1,55 @@
+// The consumers that another cluster asks for, in order to mirror or source a stream of this one (ADR-60). It asks for
+// one that takes no acks, under the same name each time, and leaves it to the origin to make of that what is safe.
+import type { Random } from "../../../platform/random.js";
+import { randomName } from "../../../support/random-name.js";
+import { Refusal } from "../../../support/refusal.js";
+import type { RequestedConsumer } from "../../api/requests.js";
+import type { Stream } from "../../leader/stream.js";
+import type { ConsumerConfig } from "../../machine/config.js";
+
+const SUFFIX_LENGTH = 8;
+
+const TAKER_TOO_OLD = new Refusal(
+  400,
+  10098,
+  "a workqueue or interest stream gives up what it delivers, so it can only be mirrored or sourced by a server " +
+    "that acknowledges: Holdfast, or nats-server 2.14 or later",
+);
+
+/** What a request for a direct consumer stands for. */
+export function directConsumerFor(
+  stream: Stream,
+  requested: RequestedConsumer,
+  random: Random,
+): RequestedConsumer | Refusal {
+  const { name, sourcing, ack_policy, durable_name } = requested;
+  if (ack_policy !== "none" || durable_name !== "") return requested;
+  const dropsMessages = stream.config.retention !== "limits";
+  if (!sourcing || name === "") return dropsMessages ? TAKER_TOO_OLD : requested;
+  const existing = stream.consumers.get(name)?.config;
+  const before = existing && isDurableSourcing(existing) ? existing : undefined;
+  // Each request has a start of its own, and the last consumer may not have expired yet.
+  if (!dropsMessages && before === undefined)
+    return { ...requested, name: `${name}-${randomName(random, SUFFIX_LENGTH)}` };
+  return {
+    ...requested,
+    direct: false,
+    durable_name: name,
+    ack_policy: "flow_control",
+    ack_wait: 0n,
+    max_deliver: 0,
+    inactive_threshold: 0n,
+    // It goes on from its oldest unacknowledged message, wherever the taker would begin a new one.
+    ...(before && {
+      deliver_policy: before.deliver_policy,
+      opt_start_seq: before.opt_start_seq ?? 0,
+      opt_start_time: before.opt_start_time,
+      idle_heartbeat: before.idle_heartbeat ?? 0n,
+    }),
+  };
+}
+
+/** Whether it is durable and was made for a taker, which asks for it again whenever it has missed a delivery. */
+export function isDurableSourcing({ sourcing, ack_policy }: ConsumerConfig): boolean {
+  return sourcing === true && ack_policy === "flow_control";
+}
