@@ -9,7 +9,7 @@ import { digestOf, type OriginConfig, originKeyOf, selectionsOf } from "../confi
 import { checkFitness } from "../sourcing-consumers.js";
 import { mirroringFailure } from "../wire.js";
 import { type Answer, type ApiCall, RANDOM_TOKEN_LENGTH, type RemoteApi, Unreachable } from "./api.js";
-import type { OriginInfo, ResumePoint, Start } from "./resume-point.js";
+import type { OriginSummary, ResumePoint, Start } from "./resume-point.js";
 
 /** The level of the API that has `sourcing`, acknowledgement by flow control and resets. */
 const SOURCING_LEVEL = 4;
@@ -111,7 +111,7 @@ export class RemoteConsumer {
   }
 
   /** Undefined if the link's permissions or the exports do not allow the question, which nats-server never asks. */
-  async describeOrigin(): Promise<OriginInfo | Refusal | undefined> {
+  async describeOrigin(): Promise<OriginSummary | Refusal | undefined> {
     const call = { operation: `STREAM.INFO.${this.#origin.name}` };
     let answer = await this.#api.repeat(call);
     // A link that is coming up may not have told of all its interest yet.
@@ -135,7 +135,7 @@ export class RemoteConsumer {
   }
 
   /** Makes the consumer, or has it go back to its oldest unacknowledged message. */
-  async open(info: OriginInfo | undefined, point: ResumePoint): Promise<OpenedConsumer | Refusal> {
+  async open(info: OriginSummary | undefined, point: ResumePoint): Promise<OpenedConsumer | Refusal> {
     const isOlder = info !== undefined && info.apiLevel < SOURCING_LEVEL;
     const { consumer } = this.#origin;
     if (consumer !== undefined)
@@ -162,7 +162,7 @@ export class RemoteConsumer {
     return unfit ?? openedAs(answer, consumer.deliver_subject);
   }
 
-  async #openOlder(info: OriginInfo | undefined, point: ResumePoint): Promise<OpenedConsumer | Refusal> {
+  async #openOlder(info: OriginSummary | undefined, point: ResumePoint): Promise<OpenedConsumer | Refusal> {
     if (info !== undefined && info.retention !== "limits") return this.#openExplicit(info, point);
     const name = `${this.#name}_${randomName(this.#random, RANDOM_TOKEN_LENGTH)}`;
     // A work queue would let a direct consumer drain it, and refuses any other that takes no acks.
@@ -173,7 +173,7 @@ export class RemoteConsumer {
   }
 
   /** An older server cannot reset a consumer, so it is made anew. Another keeps an interest stream's messages meanwhile. */
-  async #openExplicit(info: OriginInfo | undefined, point: ResumePoint): Promise<OpenedConsumer | Refusal> {
+  async #openExplicit(info: OriginSummary | undefined, point: ResumePoint): Promise<OpenedConsumer | Refusal> {
     const durable = (name: string) => ({ name, durable_name: name, ack_policy: "explicit" });
     const keeper = info?.retention === "interest" ? `${this.#name}_KEEP` : undefined;
     const kept =

@@ -12,7 +12,7 @@ export const CREATION_UNKNOWN = -1;
 /** The replicas of one nats-server stream can differ a little on when it was created. */
 const CREATION_ERROR_MS_MAX = 10_000;
 
-export interface OriginInfo {
+export interface OriginSummary {
   readonly created: bigint;
   readonly retention: string;
   readonly isVolatile: boolean;
@@ -41,7 +41,7 @@ export class ResumePoint {
   #isSuspect = false;
 
   /** `basis` is what the last consumer showed to be needed. */
-  constructor({ position, start, taker }: Demand, info: OriginInfo | undefined, basis: Basis | undefined) {
+  constructor({ position, start, taker }: Demand, info: OriginSummary | undefined, basis: Basis | undefined) {
     this.#position = position;
     if (position === undefined) {
       const mirrored = taker.mirroredThrough ?? 0;
@@ -104,14 +104,14 @@ export class ResumePoint {
   }
 }
 
-function basisFor(position: OriginPosition, info: OriginInfo | undefined): Basis {
+function basisFor(position: OriginPosition, info: OriginSummary | undefined): Basis {
   if (position.originCreatedMs === MIGRATED) return "sequence";
   if (info === undefined || info.lastSequence < position.sequence) return "time";
   if (info.lastSequence > position.sequence) return "check";
   return info.lastTime === timeOf(position) ? "sequence" : "check";
 }
 
-function wasReplaced(position: OriginPosition, { created }: OriginInfo): boolean {
+function wasReplaced(position: OriginPosition, { created }: OriginSummary): boolean {
   const { originCreatedMs } = position;
   const differenceMs = Math.abs(nanosecondsToMs(created) - originCreatedMs);
   if (originCreatedMs === MIGRATED || differenceMs === 0) return false;
