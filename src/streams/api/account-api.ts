@@ -10,9 +10,11 @@ import type { Crossing } from "../../routing/router.js";
 import { ANY_TAIL, ANY_TOKEN, isSubjectSubset, tokenEnd } from "../../subject/syntax.js";
 import { SubjectTrie } from "../../subject/trie.js";
 import { describeBug } from "../../support/errors.js";
+import { headerOf } from "../../support/headers.js";
 import { andThen, type MaybePromise } from "../../support/maybe.js";
 import { API_LEVEL } from "../../support/reference.js";
 import { errorView, Refusal, UNAVAILABLE } from "../../support/refusal.js";
+import { IDENTITY_API_LEVEL, IDENTITY_HEADER, identityOf } from "../features/mirrors/remote-takers.js";
 import type { ServerAlarms } from "../advisories.js";
 import { listenHere } from "../delivery/context.js";
 import { NO_RESPONDERS } from "../delivery/status.js";
@@ -35,6 +37,7 @@ import { directGet, getKeyAtOnce, type ReplyTo, replyWithRefusal, replyWithStatu
 import type { Job, RequestQueue } from "./request-queue.js";
 
 const DIRECT_GET_SUBJECTS = ["DIRECT.GET.{stream}", "DIRECT.GET.{stream}.{filter}"];
+const OPENS_A_CONSUMER = /^\$JS\.API\.CONSUMER\.(?:CREATE|RESET)\./;
 const REQUIRED_LEVEL_HEADER = /\r\nNats-Required-Api-Level:([^\r]*)/;
 /** What an operator needs in order to deal with a quarantined stream. */
 const SERVED_OFFLINE = ["stream_delete", "stream_remove_peer", "consumer_why"];
@@ -109,6 +112,8 @@ export class AccountApi {
     const streamEnd = tokenEnd(subject, streamStart);
     const consumerEnd = names.hasConsumer ? tokenEnd(subject, streamEnd + 1) : streamEnd;
     const payloadStart = message.start + message.headerBytes;
+    const isForSource = message.headerBytes > 0 && OPENS_A_CONSUMER.test(subject);
+    const streamIdentity = isForSource ? headerOf(message, IDENTITY_HEADER) : undefined;
     return {
       stream: subject.slice(streamStart, streamEnd),
       consumer: subject.slice(streamEnd + 1, consumerEnd),
@@ -117,7 +122,8 @@ export class AccountApi {
       subject,
       requester: requesterOf(message),
       reply: { router: this.#context.router, subject: message.reply, origin },
-      levelMet: requiredLevel(message) <= API_LEVEL,
+      streamIdentity,
+      levelMet: requiredLevel(message) <= (streamIdentity === undefined ? API_LEVEL : IDENTITY_API_LEVEL),
     };
   }
 
@@ -252,14 +258,19 @@ export class AccountApi {
   }
 
   #respond(endpoint: ApiEndpoint, call: Call, answer: object | Refusal): void {
-    const { router, statistics, advisories, server, account } = this.#context;
+    const { router, statistics, advisories, server, account, directory } = this.#context;
     const refused = answer instanceof Refusal;
     const fields = stringify(refused ? { error: errorView(answer), ...endpoint.blank } : answer);
     const response = `{"type":"io.nats.jetstream.api.v1.${endpoint.response}_response"${fields === "{}" ? "" : ","}${fields.slice(1)}`;
     statistics.total++;
     if (refused) statistics.errors++;
     if (!refused && endpoint.response === "consumer_create") this.#ephemerals.note(call, response);
-    if (call.reply.subject !== "") router.reply(call.reply.subject, response);
+    const identified =
+      refused || call.streamIdentity === undefined
+        ? undefined
+        : directory.definitions(account).get(call.stream);
+    const headers = identified && `NATS/1.0\r\n${IDENTITY_HEADER}: ${identityOf(identified)}\r\n\r\n`;
+    if (call.reply.subject !== "") router.reply(call.reply.subject, response, headers);
     // An audit would show a stream's messages to clients that may not read them.
     if ((endpoint.response === "stream_msg_get" && !refused) || endpoint.response === "stream_import") return;
     advisories.apiAudit(server.name, account, call.subject, call.payload, response);

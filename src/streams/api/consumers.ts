@@ -7,7 +7,7 @@ import type { StreamDefinition } from "../definition.js";
 import { explainOutage, type Explanation } from "../delivery/explanation.js";
 import { LEADER_WAIT_MS } from "../directory.js";
 import { loopProblem } from "../features/dead-letters/api.js";
-import { directConsumerFor, isDurableSourcing } from "../features/mirrors/remote-takers.js";
+import { checkIdentity, directConsumerFor, isDurableSourcing } from "../features/mirrors/remote-takers.js";
 import type { Stream } from "../leader/stream.js";
 import { type ConsumerConfig, isOrderedPush } from "../machine/config.js";
 import type { Consumer } from "../machine/consumer/consumer.js";
@@ -155,6 +155,8 @@ async function putConsumer(
   body: ConsumerCreateRequest,
   request: ApiRequest,
 ): Promise<object | Refusal> {
+  const mismatch = checkIdentity(stream, request.streamIdentity);
+  if (mismatch !== undefined) return mismatch;
   let existing: Consumer | undefined;
   const decide = (): ConsumerConfig | Refusal => {
     const named = { ...body.config, name: request.consumer || body.config.name };

@@ -55,6 +55,8 @@ export interface ApiRequest {
   readonly payload: Buffer;
   /** Absent from a request that a node of format 1 has passed on. */
   readonly requester?: Requester | undefined;
+  /** From a source in another cluster, the identity that it knows the stream by. It is empty at first. */
+  readonly streamIdentity?: string | undefined;
 }
 
 /** The fields of the response, but for its `type`. */

@@ -135,8 +135,9 @@ export const LEADER_CALLS: readonly LeaderCall<unknown, unknown>[] = [
   TOTAL_USAGE,
 ];
 
-export function packRequest({ stream, consumer, filter, payload, requester }: ApiRequest): PackedRequest {
-  return { stream, consumer, filter, payload: payload.toString("latin1"), requester };
+export function packRequest(request: ApiRequest): PackedRequest {
+  const { stream, consumer, filter, payload, requester, streamIdentity } = request;
+  return { stream, consumer, filter, payload: payload.toString("latin1"), requester, streamIdentity };
 }
 
 function unpackRequest(request: PackedRequest): ApiRequest {

@@ -6,6 +6,8 @@ import { Refusal } from "../../../support/refusal.js";
 import type { RequestedConsumer } from "../../api/requests.js";
 import type { Stream } from "../../leader/stream.js";
 import type { ConsumerConfig } from "../../machine/config.js";
+import { timeOf } from "../../machine/messages.js";
+import { digestOf } from "./config.js";
 
 const SUFFIX_LENGTH = 8;
 
@@ -52,4 +54,25 @@ export function directConsumerFor(
 /** Whether it is durable and was made for a taker, which asks for it again whenever it has missed a delivery. */
 export function isDurableSourcing({ sourcing, ack_policy }: ConsumerConfig): boolean {
   return sourcing === true && ack_policy === "flow_control";
+}
+
+// A nats-server source goes by sequence alone. It notices that its origin was created again only by this header, which
+// it is given with its consumer and sends back when it asks for the next.
+
+export const IDENTITY_HEADER = "Nats-Stream-Identity";
+/** The header is all that this level of the API adds to those requests. */
+export const IDENTITY_API_LEVEL = 5;
+
+export function identityOf({ created }: { readonly created: bigint }): string {
+  return digestOf(String(created), 8);
+}
+
+/** The refusal has the source begin again from the stream's start. */
+export function checkIdentity(stream: Stream, expected: string | undefined): Refusal | undefined {
+  const identity = identityOf(stream);
+  if (!expected || expected === identity) return undefined;
+  // One that was restored or migrated has messages from before its creation, under the sequences that they had.
+  const oldest = stream.messages.describe(stream.state().firstSequence);
+  if (oldest !== undefined && timeOf(oldest) < stream.created) return undefined;
+  return new Refusal(400, 10225, `consumer's stream identity does not match: ${identity}`);
 }

@@ -173,7 +173,10 @@ export class RemoteConsumer {
   }
 
   /** An older server cannot reset a consumer, so it is made anew. Another keeps an interest stream's messages meanwhile. */
-  async #openExplicit(info: OriginSummary | undefined, point: ResumePoint): Promise<OpenedConsumer | Refusal> {
+  async #openExplicit(
+    info: OriginSummary | undefined,
+    point: ResumePoint,
+  ): Promise<OpenedConsumer | Refusal> {
     const durable = (name: string) => ({ name, durable_name: name, ack_policy: "explicit" });
     const keeper = info?.retention === "interest" ? `${this.#name}_KEEP` : undefined;
     const kept =

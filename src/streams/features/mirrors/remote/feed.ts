@@ -191,6 +191,8 @@ export class Feed {
     if (stalledOn !== undefined) return this.#onFlowRequest(stalledOn);
     if (!this.#setup.point.endCheck()) return this.finish("diverged");
     this.isProven = true;
+    // On a slow link, the heartbeats that asked again had only left before the answer came.
+    if (this.blockedPrefix === "$JS.FC") this.blockedPrefix = undefined;
   }
 
   #onFlowRequest(reply: string): void {
