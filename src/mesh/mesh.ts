@@ -61,6 +61,8 @@ export interface Profile {
   readonly clientUrls: readonly string[];
   /** Where its WebSocket clients connect, if it serves any. */
   readonly websocketUrls?: readonly string[] | undefined;
+  /** Where leaves connect to it, if they may. */
+  readonly leafUrls?: readonly string[] | undefined;
   readonly tags: readonly string[];
   readonly jetstream: boolean;
   /** The cluster that its store belongs to; empty until it has formed or joined one. */

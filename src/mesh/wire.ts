@@ -54,6 +54,7 @@ export type PeerAddress = z.infer<typeof membersSchema>[number];
 export const profileSchema = z.object({
   clientUrls: z.array(z.string()),
   websocketUrls: z.array(z.string()).optional(),
+  leafUrls: z.array(z.string()).optional(),
   tags: z.array(z.string()),
   jetstream: z.boolean(),
   clusterId: z.string(),

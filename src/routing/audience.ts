@@ -1,9 +1,10 @@
+import { ACK_PREFIX, ForeignConsumers, mayLeaveAtAll, mayLeaveBy } from "./leaves.js";
 import type { Endpoint, Message, Reach, Subscriber, Subscription } from "./message.js";
 
 // Routing among several nodes. The node where a message is published decides everything: which nodes get a
 // copy, and which of them serves each queue group. The others deliver what they are told to, and no more.
 
-/** Another node's subscriptions of one kind, with one filter and one queue. */
+/** The subscriptions of one kind, with one filter and one queue, that another node or the other end of a leaf link has. */
 export interface RemoteInterest extends Subscriber {
   readonly shared: boolean;
   readonly destination: RemoteDestination;
@@ -20,6 +21,8 @@ export interface RemoteInterest extends Subscriber {
 export interface Share {
   /** Whether that includes its shared subscriptions in no queue group. */
   readonly shared: boolean;
+  /** Whether it includes what its leaves subscribe to in no queue group. */
+  readonly leaves: boolean;
   readonly queues: readonly QueueShare[];
 }
 
@@ -37,10 +40,11 @@ export interface QueueShare {
   readonly shared: boolean;
 }
 
-/** One account on another node. It gathers that node's share of the message being routed. */
+/** One account on another node, or one leaf link. It gathers its share of the message being routed. */
 export class RemoteDestination implements Share {
   chosen = false;
   shared = false;
+  leaves = false;
   readonly queues: QueueShare[] = [];
   readonly #forward: (target: string, message: Message, share: Share) => void;
 
@@ -53,17 +57,21 @@ export class RemoteDestination implements Share {
     try {
       this.#forward(target, message, this);
     } finally {
-      this.chosen = this.shared = false;
+      this.chosen = this.shared = this.leaves = false;
       while (this.queues.length > 0) this.queues.pop();
     }
   }
 }
 
-/** Delivers a message that was published on this node, here and elsewhere. */
+/** Delivers a message on this node, and gathers the shares of the other nodes and the leaf links. */
 export class Fanout {
   readonly #chosen: RemoteDestination[] = [];
+  readonly #foreignConsumers = new ForeignConsumers();
 
+  /** For a message that was published on this node, or came by one of its leaf links. */
   deliver(audiences: readonly Audience[], target: string, message: Message, reach: Reach): boolean {
+    const { leaf: arrival } = message;
+    if (arrival) this.#foreignConsumers.note(message);
     let taken = false;
     let queued = false;
     for (const { plain, queues } of audiences) {
@@ -72,22 +80,74 @@ export class Fanout {
     }
     let picked: RemoteInterest[] | undefined;
     if (queued) {
-      for (const parts of queueGroups(audiences)) {
-        const outcome = serveGroup(parts, message, reach);
+      for (const parts of arrival?.queues?.map((queue) => partsOf(audiences, queue)) ??
+        queueGroups(audiences)) {
+        const outcome = serveGroup(parts, target, message, reach);
         if (outcome === true) taken = true;
         else if (outcome) (picked ??= []).push(outcome);
       }
     }
     // Shares are gathered only now, because a subscription on this node may publish while it is served.
     if (picked) for (const interest of picked) this.#choose(interest);
+    this.#choosePlain(audiences, target, message, reach);
+    return this.#dispatch(target, message) || taken;
+  }
+
+  /** Gives a message that another node has routed to this node's share of its audience. */
+  accept(audiences: readonly Audience[], target: string, message: Message, arrival: ArrivedShare): void {
+    const { admits, onCongested } = arrival;
+    if (message.leaf) this.#foreignConsumers.note(message);
+    for (const { plain } of audiences) {
+      if (!plain) continue;
+      plain.deliverToAll(message, arrival.shared ? "shared" : "clients", admits);
+      if (onCongested) reportCongested(plain, onCongested);
+    }
+    let unserved: Members[][] | undefined;
+    for (const { queue, shared } of arrival.queues) {
+      const parts = partsOf(audiences, queue);
+      if (!deliverToOne(parts, message, shared ? "shared" : "clients")) (unserved ??= []).push(parts);
+      if (onCongested) for (const part of parts) reportCongested(part, onCongested);
+    }
+    if (unserved === undefined && !arrival.leaves) return;
+
+    const isOwnLeaf = ({ leaf, queue }: RemoteInterest): boolean =>
+      leaf?.accepts !== undefined && !leaf.isHub && mayLeaveBy(leaf, target, message, queue);
+    const members = unserved?.flatMap((parts) => takeTurn(parts, isOwnLeaf) ?? []) ?? [];
+    const others = arrival.leaves
+      ? audiences.flatMap(({ plain }) => plain?.remote.filter(isOwnLeaf) ?? [])
+      : [];
+    const served = [...members, ...others];
+    for (const interest of served) this.#choose(interest);
+    this.#dispatch(target, message);
+    if (onCongested) for (const { endpoint } of served) if (endpoint?.congested) onCongested(endpoint);
+  }
+
+  #choosePlain(audiences: readonly Audience[], target: string, message: Message, reach: Reach): void {
+    const staysOnNode = message.leaf?.isFromHub === true;
+    let mayLeave: boolean | undefined;
     for (const { plain } of audiences) {
       if (!plain) continue;
       for (const interest of plain.remote) {
-        if (isRemoteWithin(interest, reach) && (!interest.silent || waitsFor(interest, plain, message)))
+        const { leaf } = interest;
+        if (staysOnNode && leaf?.accepts === undefined) continue;
+        if (leaf !== undefined) {
+          mayLeave ??= mayLeaveAtAll(target, message, reach) && !this.#isOwnAck(audiences, target);
+          if (mayLeave && mayLeaveBy(leaf, target, message, "")) this.#choose(interest);
+        } else if (
+          isRemoteWithin(interest, reach) &&
+          (!interest.silent || waitsFor(interest, plain, message))
+        )
           this.#choose(interest);
       }
     }
-    return this.#dispatch(target, message) || taken;
+  }
+
+  /** Whether it can only be meant for a consumer of this cluster. */
+  #isOwnAck(audiences: readonly Audience[], target: string): boolean {
+    if (!target.startsWith(ACK_PREFIX) || this.#foreignConsumers.has(target)) return false;
+    return audiences.some(
+      ({ plain }) => plain && [...plain.list, ...plain.remote].some(({ elected }) => elected),
+    );
   }
 
   #choose(interest: RemoteInterest): void {
@@ -96,6 +156,7 @@ export class Fanout {
     destination.chosen = true;
     if (interest.queue !== "") destination.queues.push(interest);
     else if (interest.shared) destination.shared = true;
+    else if (interest.leaf) destination.leaves = true;
   }
 
   #dispatch(target: string, message: Message): boolean {
@@ -116,23 +177,8 @@ function waitsFor(interest: RemoteInterest, { list, remote }: Members, message: 
   return message.reply === "" && !hasSuccessor;
 }
 
-/** Gives the message to this node's share of its audience. */
-export function deliverForwarded(
-  audiences: readonly Audience[],
-  message: Message,
-  arrival: ArrivedShare,
-): void {
-  const { admits, onCongested } = arrival;
-  for (const { plain } of audiences) {
-    if (!plain) continue;
-    plain.deliverToAll(message, arrival.shared ? "shared" : "clients", admits);
-    if (onCongested) reportCongested(plain, onCongested);
-  }
-  for (const { queue, shared } of arrival.queues) {
-    const parts = audiences.map(({ queues }) => queues?.get(queue)).filter((part) => part !== undefined);
-    deliverToOne(parts, message, shared ? "shared" : "clients");
-    if (onCongested) for (const part of parts) reportCongested(part, onCongested);
-  }
+function partsOf(audiences: readonly Audience[], queue: string): Members[] {
+  return audiences.map(({ queues }) => queues?.get(queue)).filter((part) => part !== undefined);
 }
 
 function reportCongested({ list }: Members, onCongested: (endpoint: Endpoint) => void): void {
@@ -142,38 +188,51 @@ function reportCongested({ list }: Members, onCongested: (endpoint: Endpoint) =>
 /**
  * Gives the interest to forward to, or else whether a member on this node took it. Those are preferred,
  * except for a consumer's deliveries: all of them start at the stream's leader, and would never leave it.
- * A member on a silent node comes last.
+ * Then come the rest of the cluster, this node's leaf links and the other nodes'. A member on a silent node comes last.
  */
-function serveGroup(parts: readonly Members[], message: Message, reach: Reach): RemoteInterest | boolean {
+function serveGroup(
+  parts: readonly Members[],
+  target: string,
+  message: Message,
+  reach: Reach,
+): RemoteInterest | boolean {
+  const isInCluster = (interest: RemoteInterest): boolean =>
+    !interest.leaf && !interest.silent && isRemoteWithin(interest, reach);
   if (reach === "clients") {
-    const remote = takeTurn(parts, reach, true);
+    const remote = takeTurn(parts, isInCluster, true);
     if (remote) return remote;
   }
   if (deliverToOne(parts, message, reach)) return true;
-  return takeTurn(parts, reach, false) ?? takeTurn(parts, reach, false, true) ?? false;
+  const mayTake = (interest: RemoteInterest): boolean =>
+    interest.leaf
+      ? mayLeaveAtAll(target, message, reach) && mayLeaveBy(interest.leaf, target, message, interest.queue)
+      : isRemoteWithin(interest, reach);
+  return (
+    takeTurn(parts, isInCluster) ??
+    takeTurn(parts, (each) => each.leaf?.accepts !== undefined && mayTake(each)) ??
+    takeTurn(parts, (each) => !each.silent && mayTake(each)) ??
+    takeTurn(parts, mayTake) ??
+    false
+  );
 }
 
-/** Undefined if there is no member on another node, or the turn falls to a client of this one. */
+/** Undefined if there is no such member elsewhere, or the turn falls to a client of this node. */
 function takeTurn(
   parts: readonly Members[],
-  reach: Reach,
-  withLocal: boolean,
-  silent = false,
+  isCandidate: (interest: RemoteInterest) => boolean,
+  withLocal = false,
 ): RemoteInterest | undefined {
   let size = 0;
   for (const { clients, remote } of parts) {
     if (withLocal) size += clients;
-    for (const interest of remote)
-      if (interest.silent === silent && isRemoteWithin(interest, reach)) size += interest.weight;
+    for (const interest of remote) if (isCandidate(interest)) size += interest.weight;
   }
   const keeper = parts[0];
   if (!keeper || size === 0) return undefined;
   let rest = keeper.clusterTurn++ % size;
   for (const { remote } of parts) {
-    for (const interest of remote) {
-      if (interest.silent === silent && isRemoteWithin(interest, reach) && (rest -= interest.weight) < 0)
-        return interest;
-    }
+    for (const interest of remote)
+      if (isCandidate(interest) && (rest -= interest.weight) < 0) return interest;
   }
   return undefined;
 }
@@ -195,7 +254,7 @@ export class Members {
   clients = 0;
   /** Whose turn it is, in a queue group. */
   turn = 0;
-  /** At most two for each other node: its clients, and its shared subscriptions. */
+  /** At most two for each other node: its clients, and its shared subscriptions. Leaf links add one each. */
   remote = NOBODY;
   /** Whose turn it is, when those on other nodes are counted. */
   clusterTurn = 0;

@@ -22,6 +22,7 @@ export interface AccountsOptions {
   readonly systemAccount: string;
   readonly jetstreamDomain: string | undefined;
   readonly clusterName: string | undefined;
+  readonly defaultDomains?: ReadonlyMap<string, string> | undefined;
 }
 
 /** Makes the accounts what the options say, at the start and at each reload. */
@@ -53,7 +54,10 @@ export class Configurator {
 
     for (const account of accounts.all()) {
       const { router } = account;
-      const written = listed.get(account)?.mappings ?? [];
+      const written = [
+        ...(listed.get(account)?.mappings ?? []),
+        ...mappingsInto(options.defaultDomains?.get(account.name)),
+      ];
       const maps = written.length > 0 || domain !== undefined;
       const mappings = maps
         ? new Mappings(written, { clusterName, domain, random: this.#platform.random })
@@ -137,6 +141,15 @@ export class Configurator {
     const start = new Date(startMs).toISOString();
     return JSON.stringify({ start, host, id, acc, user, name, lang, ver, kind: "Client", client_type: type });
   }
+}
+
+/** Sends the requests and the puts of clients that name no domain to this one. */
+function mappingsInto(domain = ""): MappingOptions[] {
+  const mapping = (source: string, rest: string): MappingOptions => ({
+    source,
+    destinations: [{ subject: `$JS.${domain}.API.${rest}`, percent: 100, cluster: "" }],
+  });
+  return domain === "" ? [] : [mapping("$JS.API.>", ANY_TAIL), mapping("$KV.>", "$KV.>")];
 }
 
 function settle(account: Account, options: AccountOptions | undefined, isOperator: boolean): void {

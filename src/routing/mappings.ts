@@ -17,6 +17,8 @@ interface Mapping {
 
 /** What the subjects that one account's clients publish to become before they are routed. */
 export class Mappings {
+  /** Of the written mappings. */
+  readonly sources: readonly string[];
   readonly #bySource = new SubjectTrie<Mapping>();
   readonly #byDestination = new SubjectTrie<string>();
   readonly #domainPrefix: string | undefined;
@@ -26,6 +28,7 @@ export class Mappings {
     mappings: readonly MappingOptions[],
     server: { readonly clusterName: string; readonly domain: string | undefined; readonly random: Random },
   ) {
+    this.sources = mappings.map(({ source }) => source);
     this.#random = server.random;
     this.#domainPrefix = server.domain === undefined ? undefined : `$JS.${server.domain}.API.`;
     for (const [order, options] of mappings.entries()) {

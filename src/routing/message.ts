@@ -25,6 +25,29 @@ export interface Message {
   skipsStreams?: boolean | undefined;
   /** Only on a copy of a message that is being traced. */
   trace?: Trace | undefined;
+  /** Only on a message that came by a leaf link, of this node or another. */
+  leaf?: LeafArrival | undefined;
+}
+
+/** How a message came by a leaf link, which limits where it may go. */
+export interface LeafArrival {
+  /** That of the link's `LeafEnd`. No link with the same one is sent the message. */
+  readonly cluster: string;
+  /** The hub sends each node of this cluster a copy of its own. */
+  readonly isFromHub: boolean;
+  /** The other end has served every other queue group. Undefined if it has served none. */
+  readonly queues: readonly string[] | undefined;
+  /** Of the copies that this cluster's nodes get, this is the one for what has to be done just once. */
+  readonly isChosen: boolean;
+}
+
+/** The server at the other end of a leaf link. */
+export interface LeafEnd {
+  /** The same for every link to one leaf's cluster, and never empty. Each link to a hub has its own. */
+  readonly cluster: string;
+  readonly isHub: boolean;
+  /** Whether the link would carry the message. Undefined if it is another node's link. */
+  readonly accepts: ((target: string, message: Message, queue: string) => boolean) | undefined;
 }
 
 /** Records where a message goes. */
@@ -68,6 +91,8 @@ export interface Subscriber {
   readonly shared?: boolean;
   /** Marks a shared subscription of a leader, which another node may come to hold instead. It must not change. */
   readonly elected?: boolean;
+  /** Only for what the other end of a leaf link subscribes to. */
+  readonly leaf?: LeafEnd | undefined;
 }
 
 export interface Subscription extends Subscriber {

@@ -14,6 +14,11 @@ export function isCommandSubject(subject: string): boolean {
   return COMMAND_SUBJECTS.test(subject);
 }
 
+/** Whether it is a request to the API of any domain, a system request, or an acknowledgement. */
+export function isCommand(subject: string): boolean {
+  return subject.charCodeAt(0) === DOLLAR && COMMANDS.test(subject);
+}
+
 /** Whether a responder that answered there would be commanding the server. No client may ask for that. */
 export function isReservedReply(subject: string): boolean {
   const first = subject.charCodeAt(0);

@@ -12,11 +12,11 @@ import {
   type ArrivedShare,
   type Audience,
   deliver,
-  deliverForwarded,
   Fanout,
   type Members,
   type RemoteInterest,
 } from "./audience.js";
+import { afterBorder, afterService } from "./leaves.js";
 import type { Mappings } from "./mappings.js";
 import {
   type Endpoint,
@@ -59,7 +59,9 @@ export class Router {
   /** The message being routed by another subject than the one that it shows, and that subject. */
   #aimed: Message | undefined = undefined;
   #target = "";
-  #observer: ((subscription: Subscription, change: number) => void) | undefined = undefined;
+  readonly #observers = new Watchers<[Subscription, number]>();
+  readonly #remoteObservers = new Watchers<[RemoteInterest, number]>();
+  #hasHadLeaves = false;
 
   /** On this node. */
   get subscriptionCount(): number {
@@ -69,6 +71,11 @@ export class Router {
   /** Whether a node with clients in this account is silent. They count as no interest, but they may be back. */
   get hasSilentClients(): boolean {
     return this.#silentCount > 0;
+  }
+
+  /** Whether clients may hold deliveries from the consumers of other accounts or sites, and send their acks here. */
+  get mayGetForeignAcks(): boolean {
+    return this.#hasHadLeaves || this.border?.isShared === true;
   }
 
   /** Its subject must be valid. Subscribing it again changes nothing. */
@@ -87,13 +94,20 @@ export class Router {
 
   /** Reports the subscriptions there are, and then each that comes (+1) or goes (-1), until the result is called. */
   observe(observer: (subscription: Subscription, change: number) => void): () => void {
-    assert(!this.#observer, "a router has one observer");
-    this.#observer = observer;
     for (const audience of this.#index.all()) {
       for (const subscription of audience.allMembers().flatMap(({ list }) => list))
         observer(subscription, +1);
     }
-    return () => (this.#observer = undefined);
+    return this.#observers.add(observer);
+  }
+
+  /** As `observe`, for the interest of other nodes and of leaf links. The change is that of its weight. */
+  observeRemote(observer: (interest: RemoteInterest, change: number) => void): () => void {
+    for (const audience of this.#index.all()) {
+      for (const interest of audience.allMembers().flatMap(({ remote }) => remote))
+        observer(interest, interest.weight);
+    }
+    return this.#remoteObservers.add(observer);
   }
 
   /** Lasts until the result is called. */
@@ -111,6 +125,8 @@ export class Router {
     (this.#index.get(interest.subject) ?? this.#index.add(interest.subject)).addRemote(interest);
     this.#remoteCount++;
     if (interest.silent && !interest.shared) this.#silentCount++;
+    if (interest.leaf) this.#hasHadLeaves = true;
+    this.#remoteObservers.notify(interest, interest.weight);
     this.tellWatchers(interest.subject);
   }
 
@@ -121,22 +137,32 @@ export class Router {
     if (audience.empty) this.#index.remove(audience);
     this.#remoteCount--;
     if (interest.silent && !interest.shared) this.#silentCount--;
+    this.#remoteObservers.notify(interest, -interest.weight);
     this.tellWatchers(interest.subject);
   }
 
-  /** Delivers a message that another node has routed. It goes no further. */
+  /** Its queue group has gained or lost members, and still has some. */
+  reweighRemote(interest: RemoteInterest, weight: number): void {
+    const change = weight - interest.weight;
+    interest.weight = weight;
+    this.#remoteObservers.notify(interest, change);
+  }
+
+  /** Delivers a message that another node has routed. It goes no further than this node's leaves. */
   accept(target: string, message: Message, arrival: ArrivedShare): void {
     const aimed = this.#aimed;
     const outerTarget = this.#target;
     this.#aim(message, target);
-    deliverForwarded(this.#index.match(target), message, arrival);
+    this.#fanout.accept(this.#index.match(target), target, message, arrival);
     this.#aim(aimed, outerTarget);
   }
 
   /** True if anyone took it, or it is on its way to a node that has a subscriber. */
   publish(message: Message, path?: Path): boolean {
     const mapped = this.border ? this.border.map(message) : message;
-    return !mapped || this.route(mapped.subject, mapped, "all", path);
+    // What each node serves for itself, such as the API, must be served once however many nodes a hub has sent it to.
+    const reach = message.leaf?.isChosen === false ? "shared" : "all";
+    return !mapped || this.route(mapped.subject, mapped, reach, path);
   }
 
   /**
@@ -352,13 +378,13 @@ export class Router {
 
   #deliver(target: string, message: Message, reach: Reach): boolean {
     const audiences = this.#index.match(target);
-    if (this.#remoteCount === 0) return deliver(audiences, message, reach);
+    if (this.#remoteCount === 0 && message.leaf === undefined) return deliver(audiences, message, reach);
     return this.#fanout.deliver(audiences, target, message, reach);
   }
 
   #changed(subscription: Subscription, change: number): void {
     this.#subscriptionCount += change;
-    this.#observer?.(subscription, change);
+    this.#observers.notify(subscription, change);
     if (subscription.endpoint || subscription.shared) this.tellWatchers(subscription.subject);
   }
 
@@ -477,6 +503,12 @@ export class Border {
     return this.#exits.size + this.#entrances.size > 0;
   }
 
+  /** The subjects that a mapping or an import may lead elsewhere, which are wanted whoever subscribes to them. */
+  get redirected(): string[] {
+    const exported = this.#exits.overlapping(ANY_TAIL).map(({ transform }) => transform.source);
+    return [...(this.mappings?.sources ?? []), ...exported];
+  }
+
   /** Undefined if a mapping drops it. The server's own messages are not mapped. */
   map(message: Message): Message | undefined {
     if (!this.mappings || !message.origin) return message;
@@ -484,7 +516,7 @@ export class Border {
     if (subject === message.subject) return message;
     if (subject === undefined) return undefined;
     message.trace?.note({ type: "sm", to: subject });
-    return { ...message, subject };
+    return message.leaf ? { ...message, subject, leaf: afterBorder(message.leaf) } : { ...message, subject };
   }
 
   /** True if anyone in another account took it. */
@@ -589,6 +621,7 @@ function carry(target: string, message: Message, reach: Reach, path: Path): bool
   if (message.trace?.only === true && !allowsTrace) return true;
   const there = transform.apply(target);
   const moved = renamed(message, target, there);
+  if (message.leaf) moved.leaf = (service ? afterService : afterBorder)(message.leaf);
   if (message.trace) {
     moved.trace = allowsTrace ? message.trace : undefined;
     const event = service ? { type: "si", from: target } : { type: "se" };

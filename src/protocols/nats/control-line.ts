@@ -60,16 +60,16 @@ const SPACE = 0x20;
 const TAB = 0x09;
 const ZERO = 0x30;
 const SIZE_DIGITS_MAX = 9;
-const FIELDS_MAX = 4;
+export const FIELDS_MAX = 4;
 
-export interface Verb {
-  readonly name: "PUB" | "HPUB" | "SUB" | "UNSUB" | "PING" | "PONG" | "CONNECT" | "INFO" | "+OK" | "-ERR";
+export interface Verb<Name extends string> {
+  readonly name: Name;
   /** Whether a space or tab must follow it. After the others anything may. */
   readonly spaced: boolean;
 }
 
 /** Commonest first. */
-const VERBS: readonly Verb[] = [
+export const CLIENT_VERBS = [
   { name: "PUB", spaced: true },
   { name: "HPUB", spaced: true },
   { name: "SUB", spaced: true },
@@ -80,11 +80,15 @@ const VERBS: readonly Verb[] = [
   { name: "INFO", spaced: false },
   { name: "+OK", spaced: false },
   { name: "-ERR", spaced: true },
-];
+] as const satisfies readonly Verb<string>[];
 
 /** The verb at `start`, in any case, or undefined if the bytes end too soon to tell. */
-export function readVerb(bytes: Buffer, start: number): Verb | undefined {
-  for (const verb of VERBS) {
+export function readVerb<Name extends string>(
+  verbs: readonly Verb<Name>[],
+  bytes: Buffer,
+  start: number,
+): Verb<Name> | undefined {
+  for (const verb of verbs) {
     const { name } = verb;
     let matched = 0;
     let at = start;
@@ -96,7 +100,7 @@ export function readVerb(bytes: Buffer, start: number): Verb | undefined {
     if (matched === name.length && (!verb.spaced || isBlank(bytes[at]!))) return verb;
   }
   // None of the bytes are quoted: they may be a mistyped CONNECT, password and all.
-  throw new ProtocolError(ErrorText.unknownOperation, "the line begins with no verb that a client may send");
+  throw new ProtocolError(ErrorText.unknownOperation, "the line begins with no verb that may be sent here");
 }
 
 function upperCase(byte: number): number {
@@ -109,7 +113,7 @@ function isBlank(byte: number): boolean {
 
 /** Where the blank-separated arguments of a line lie. One is reused for every line. */
 export class LineFields {
-  /** May be more than are recorded, which is more than any verb takes. */
+  /** May be more than are recorded, which is more than any of a client's verbs takes. */
   count = 0;
   /** Whether a carriage return lies inside the line, where it could end a line that we send on. */
   strayReturn = false;

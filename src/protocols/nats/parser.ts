@@ -1,6 +1,7 @@
 import type { Endpoint, Message } from "../../routing/message.js";
 import { decodeUtf8, TextCache } from "../../support/text-cache.js";
-import { CR, ErrorText, LF, LineFields, ProtocolError, readVerb, type Verb } from "./control-line.js";
+import { CLIENT_VERBS, CR, ErrorText, LineFields, ProtocolError, readVerb } from "./control-line.js";
+import { CRLF_BYTES, Framer } from "./framer.js";
 import type { NatsSettings } from "./info.js";
 
 /** What a client asks for, in the order it asked. */
@@ -21,8 +22,6 @@ export interface Operations {
 export type ParserLimits = Pick<NatsSettings, "maxPayloadBytes" | "maxControlLineBytes">;
 
 const NO_BYTES = Buffer.alloc(0);
-const CRLF_BYTES = 2;
-const LARGE_REMAINDER_BYTES = 64 * 1024;
 
 /** Shared by every parser: a line is done with before the next is read, and the caches hold only plain text. */
 const fields = new LineFields();
@@ -30,100 +29,31 @@ const subjects = new TextCache(4096);
 /** Few, because most reply subjects never come again. */
 const replies = new TextCache(64);
 
-/**
- * Turns a client's bytes into operations, wherever the reads happen to be cut. A message that lies within
- * one read is handed over in place. One that spans reads is copied once, into a buffer of its final size.
- */
-export class Parser {
+/** Turns a client's bytes into operations. */
+export class Parser extends Framer {
   readonly #operations: Operations;
   readonly #limits: ParserLimits;
   readonly #message: Message;
   #decodable = true;
-  /** The start of a control line whose end has not come. */
-  #line: Buffer | undefined = undefined;
-  /** What has come of a message that spans reads. From its second read, this has room for it all and its CRLF. */
-  #body: Buffer | undefined = undefined;
-  #bodyBytes = 0;
-  #bodyFilled = 0;
-  #stopped = false;
-  #suspended = false;
 
   constructor(operations: Operations, limits: ParserLimits, origin: Endpoint | undefined) {
+    super();
     this.#operations = operations;
     this.#limits = limits;
     this.#message = { subject: "", reply: "", bytes: NO_BYTES, start: 0, end: 0, headerBytes: 0, origin };
   }
 
-  /** What is still to come of the message that the last read ended in. */
-  get missingBytes(): number {
-    return this.#body ? this.#bodyBytes - this.#bodyFilled : 0;
-  }
-
-  /**
-   * Throws a `ProtocolError` at the first malformed frame, after which it must not be fed again. If it was
-   * suspended, it gives the bytes that it has not read.
-   */
-  feed(bytes: Buffer): Buffer | undefined {
-    let at = 0;
-    while (at < bytes.length && !this.#stopped) {
-      if (this.#body) at = this.#continueBody(this.#body, bytes, at);
-      else if (this.#line) at = this.#continueLine(this.#line, bytes, at);
-      else at = this.#readOperation(bytes, at);
-    }
-    // Otherwise every idle connection would keep its last read alive.
+  protected onReadEnd(): void {
     this.#message.bytes = NO_BYTES;
-    if (!this.#suspended) return undefined;
-    this.#stopped = this.#suspended = false;
-    return bytes.subarray(at);
   }
 
-  /** From within an operation: makes `feed` return once that is over. */
-  suspend(): void {
-    this.#suspended = !this.#stopped;
-    this.#stopped = true;
-  }
-
-  /** Ignores everything from here on, the rest of the current read included. */
-  stop(): void {
-    this.#stopped = true;
-    this.#suspended = false;
-    this.#line = this.#body = undefined;
-  }
-
-  #continueLine(begun: Buffer, bytes: Buffer, start: number): number {
-    const lineFeed = bytes.indexOf(LF, start);
-    const end = lineFeed === -1 ? bytes.length : lineFeed + 1;
-    this.#line = undefined;
-    this.#readOperation(Buffer.concat([begun, bytes.subarray(start, end)]), 0);
-    return end;
-  }
-
-  #continueBody(begun: Buffer, bytes: Buffer, start: number): number {
-    let body = begun;
-    if (begun.length < this.#bodyBytes) begun.copy((body = this.#body = Buffer.allocUnsafe(this.#bodyBytes)));
-    const copied = bytes.copy(body, this.#bodyFilled, start);
-    const size = body.length - CRLF_BYTES;
-    this.#bodyFilled += copied;
-    if (this.#bodyFilled === body.length) {
-      this.#body = undefined;
-      this.#finishPublish(body, 0, size);
-    } else if (this.#bodyFilled > size && body[size] !== CR) {
-      throw wrongLength();
-    }
-    return start + copied;
-  }
-
-  /** Gives the position after what it has dealt with. */
-  #readOperation(bytes: Buffer, start: number): number {
-    const verb = readVerb(bytes, start);
+  protected readOperation(bytes: Buffer, start: number): number {
+    const verb = readVerb(CLIENT_VERBS, bytes, start);
     const lineFeed = verb ? this.#scanArguments(bytes, start + verb.name.length) : -1;
-    if (!verb || lineFeed === -1) {
-      this.#line = Buffer.from(bytes.subarray(start));
-      return bytes.length;
-    }
+    if (!verb || lineFeed === -1) return this.keepLine(bytes, start);
     if (verb.name === "PUB") return this.#readPublish(bytes, lineFeed + 1, 1);
     if (verb.name === "HPUB") return this.#readPublish(bytes, lineFeed + 1, 2);
-    this.#dispatch(verb, bytes, start + verb.name.length, lineFeed);
+    this.#dispatch(verb.name, bytes, start + verb.name.length, lineFeed);
     return lineFeed + 1;
   }
 
@@ -153,22 +83,7 @@ export class Parser {
     message.subject = subject ?? "";
     message.reply = reply ?? "";
     message.headerBytes = headerBytes;
-
-    const next = bodyStart + size + CRLF_BYTES;
-    if (next <= bytes.length) {
-      this.#finishPublish(bytes, bodyStart, bodyStart + size);
-      return next;
-    }
-    this.#bodyBytes = size + CRLF_BYTES;
-    // A large message takes no memory of its own until its connection, which may have to wait for some, is read again.
-    if (next - bytes.length > LARGE_REMAINDER_BYTES) {
-      this.#body = bytes.subarray(bodyStart);
-      this.#bodyFilled = this.#body.length;
-      return bytes.length;
-    }
-    this.#body = Buffer.allocUnsafe(this.#bodyBytes);
-    this.#bodyFilled = 0;
-    return bodyStart;
+    return this.readBody(bytes, bodyStart, size);
   }
 
   #checkSizes(headerBytes: number, size: number): void {
@@ -184,8 +99,7 @@ export class Parser {
     }
   }
 
-  #finishPublish(bytes: Buffer, start: number, end: number): void {
-    if (bytes[end] !== CR || bytes[end + 1] !== LF) throw wrongLength();
+  protected onBody(bytes: Buffer, start: number, end: number): void {
     const message = this.#message;
     message.bytes = bytes;
     message.start = start;
@@ -194,8 +108,8 @@ export class Parser {
     else this.#operations.onUndecodable(ErrorText.invalidPublishSubject);
   }
 
-  #dispatch(verb: Verb, bytes: Buffer, start: number, end: number): void {
-    switch (verb.name) {
+  #dispatch(verb: (typeof CLIENT_VERBS)[number]["name"], bytes: Buffer, start: number, end: number): void {
+    switch (verb) {
       case "SUB":
         return this.#readSubscribe(bytes);
       case "UNSUB":
@@ -242,8 +156,4 @@ function expectFields(required: number, usage: string): void {
 
 function textOf(bytes: Buffer, field: number): string | undefined {
   return decodeUtf8(bytes, fields.start(field), fields.end(field));
-}
-
-function wrongLength(): ProtocolError {
-  return new ProtocolError(ErrorText.unknownOperation, "a message does not end where its size says");
 }

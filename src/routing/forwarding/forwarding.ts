@@ -7,6 +7,7 @@ import type { Clock, Timer } from "../../platform/clock.js";
 import type { Logger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
 import type { Account, Accounts } from "../account.js";
+import type { Subscriber } from "../message.js";
 import { ReceiveWindow, SlowReaders } from "./flow.js";
 import { Inbound } from "./inbound.js";
 import { LocalInterest, readResume } from "./wire.js";
@@ -94,15 +95,20 @@ export class Forwarding {
   #follow({ name, router }: Account): void {
     const local = new LocalInterest(name);
     this.#interests.push(local);
-    const stop = router.observe((subscription, change) => {
-      this.#slowReaders.onSubscription(name, subscription, change);
-      const news = local.count(subscription, change);
-      for (const { inbound, outbound } of this.#routes.values()) {
-        if (change > 0) inbound.onSubscribed(subscription);
-        if (news) outbound.addInterest(news);
-      }
-    });
-    this.#stops.push(stop);
+    const count = (subscriber: Subscriber, change: number): void => {
+      this.#slowReaders.onSubscription(name, subscriber, Math.sign(change));
+      const news = local.count(subscriber, change);
+      if (news) for (const { outbound } of this.#routes.values()) outbound.addInterest(news);
+    };
+    this.#stops.push(
+      router.observe((subscription, change) => {
+        if (change > 0) for (const { inbound } of this.#routes.values()) inbound.onSubscribed(subscription);
+        count(subscription, change);
+      }),
+      router.observeRemote((interest, change) => {
+        if (interest.leaf?.accepts !== undefined && !interest.leaf.isHub) count(interest, change);
+      }),
+    );
   }
 
   #open(peer: Peer): void {

@@ -4,7 +4,7 @@ import type { Logger } from "../../platform/logger.js";
 import { ByteReader } from "../../support/bytes.js";
 import { describeBug } from "../../support/errors.js";
 import type { Account, Accounts } from "../account.js";
-import { type Endpoint, type Subscription, subscriptionBytes } from "../message.js";
+import { type Endpoint, type LeafEnd, type Subscription, subscriptionBytes } from "../message.js";
 import { RemoteDestination, type RemoteInterest } from "../audience.js";
 import type { ReceiveWindow } from "./flow.js";
 import { type Interest, isForPulls, keyOf, MessageReader, readInterest, type Resume } from "./wire.js";
@@ -117,7 +117,7 @@ export class Inbound {
     if (interest.weight === 0) {
       if (known) this.#remove(known);
     } else if (known && interest.queue !== "" && !this.#unconfirmed.has(known)) {
-      known.weight = interest.weight;
+      wants.account.router.reweighRemote(known, interest.weight);
     } else {
       this.#put(wants, interest, false);
     }
@@ -197,9 +197,11 @@ export class Inbound {
   }
 
   #deliver(account: Account, record: MessageReader): void {
-    const { target, trace, isPrivate, skipsStreams } = record;
+    const { target, trace, isPrivate, skipsStreams, leaf } = record;
     const message =
-      isPrivate || skipsStreams ? { ...record.message, isPrivate, skipsStreams } : record.message;
+      isPrivate || skipsStreams || leaf
+        ? { ...record.message, isPrivate, skipsStreams, leaf }
+        : record.message;
     const { accounts, logger } = this.#options;
     const { name } = this.#peer;
     // The server's subscriptions tell its own messages from clients' requests by their having no origin.
@@ -223,19 +225,24 @@ class PeerInterest implements RemoteInterest, Endpoint {
   readonly queue: string;
   readonly shared: boolean;
   readonly elected: boolean;
+  readonly leafCluster: string | undefined;
+  readonly leaf: LeafEnd | undefined;
   readonly endpoint: Endpoint | undefined;
   readonly destination: RemoteDestination;
   weight: number;
 
   constructor(
     readonly wants: Wants,
-    { subject, queue, shared, elected, weight }: Omit<Interest, "account">,
+    { subject, queue, shared, elected, leafCluster, weight }: Omit<Interest, "account">,
     readonly silent: boolean,
   ) {
     this.subject = subject;
     this.queue = queue;
     this.shared = shared;
     this.elected = elected;
+    this.leafCluster = leafCluster;
+    this.leaf =
+      leafCluster === undefined ? undefined : { cluster: leafCluster, isHub: false, accepts: undefined };
     this.endpoint = shared || silent ? undefined : this;
     this.destination = wants.destination;
     this.weight = weight;

@@ -135,7 +135,7 @@ export class Outbound {
   }
 
   addInterest(interest: Interest): void {
-    if (!this.#link) return;
+    if (!this.#link || (interest.leafCluster !== undefined && !this.#link.peer.resumable)) return;
     this.#hasNewInterest ||= interest.weight > 0;
     this.#begin("interest");
     writeInterest(this.#slab, interest, this.#link.peer.resumable);

@@ -1,7 +1,7 @@
 import { isValidSubject } from "../../subject/syntax.js";
 import { ByteReader, ByteWriter } from "../../support/bytes.js";
 import type { ArrivedShare, QueueShare, Share } from "../audience.js";
-import type { Message, Subscription } from "../message.js";
+import type { LeafArrival, Message, Subscriber, Subscription } from "../message.js";
 
 /** Ends the interest with which a link begins. A route's frames of messages are numbered from 0, across its links. */
 export interface Resume {
@@ -59,7 +59,7 @@ function readBoolean(reader: ByteReader): boolean {
 }
 
 // Forwarded messages. A frame is a run of records:
-//   flags, [account], [target], [subject], [reply], [count, (shared, queue)...], [trace], [user], header size, size, bytes
+//   flags, [account], [target], [subject], [reply], [count, (shared, queue)...], [trace], [user], [leaf], header size, size, bytes
 // An account, target, subject or user that is left out is that of the record before it in the frame.
 
 const NEW_ACCOUNT = 1;
@@ -78,6 +78,9 @@ const NEW_USER = 1024;
 const PRIVATE = 2048;
 /** A node of format 1 ignores it. */
 const SKIPS_STREAMS = 4096;
+const FOR_LEAVES = 8192;
+/** It came by a leaf link, whose cluster it names, to a node of format 2 or later. */
+const FROM_LEAF = 16_384;
 
 const NO_QUEUES: readonly QueueShare[] = [];
 
@@ -86,10 +89,10 @@ export class MessageWriter {
   #target = "";
   #subject = "";
   #user = "";
-  readonly #namesUsers: boolean;
+  readonly #hasFormat2: boolean;
 
-  constructor(namesUsers: boolean) {
-    this.#namesUsers = namesUsers;
+  constructor(hasFormat2: boolean) {
+    this.#hasFormat2 = hasFormat2;
   }
 
   beginFrame(): void {
@@ -116,6 +119,7 @@ export class MessageWriter {
     }
     if (trace !== undefined) writeText(writer, trace);
     if (flags & NEW_USER) writeText(writer, (this.#user = message.origin?.user ?? ""));
+    if (flags & FROM_LEAF) writeText(writer, message.leaf?.cluster ?? "");
     writer.count(message.headerBytes).bytes(message.bytes, message.start, message.end);
   }
 
@@ -128,10 +132,12 @@ export class MessageWriter {
     if (message.reply !== "") flags |= HAS_REPLY;
     if (share.queues.length > 0) flags |= HAS_QUEUES;
     if (share.shared) flags |= SHARED;
+    if (share.leaves) flags |= FOR_LEAVES;
+    if (message.leaf && this.#hasFormat2) flags |= FROM_LEAF;
     if (message.skipsStreams) flags |= SKIPS_STREAMS;
     if (!message.origin || message.origin.isServer) flags |= FROM_SERVER;
     const user = message.reply !== "" || message.isPrivate ? message.origin?.user : undefined;
-    if (user === undefined || !this.#namesUsers) return flags;
+    if (user === undefined || !this.#hasFormat2) return flags;
     return flags | HAS_USER | (user === this.#user ? 0 : NEW_USER) | (message.isPrivate ? PRIVATE : 0);
   }
 }
@@ -142,6 +148,7 @@ export class MessageReader implements ArrivedShare {
   account = "";
   target = "";
   shared = false;
+  leaves = false;
   queues = NO_QUEUES;
   /** Whether the other server made it, rather than one of its clients. */
   fromServer = false;
@@ -151,6 +158,7 @@ export class MessageReader implements ArrivedShare {
   user: string | undefined = undefined;
   isPrivate = false;
   skipsStreams = false;
+  leaf: LeafArrival | undefined = undefined;
   admits: ArrivedShare["admits"] = undefined;
   onCongested: ArrivedShare["onCongested"] = undefined;
   readonly #reader: ByteReader;
@@ -177,6 +185,8 @@ export class MessageReader implements ArrivedShare {
     this.trace = flags & TRACED ? readSizedText(reader) : undefined;
     if (flags & NEW_USER) this.#user = readSizedText(reader);
     this.user = flags & HAS_USER ? this.#user : undefined;
+    this.leaf = flags & FROM_LEAF ? forwardedArrival(readSizedText(reader)) : undefined;
+    this.leaves = (flags & FOR_LEAVES) !== 0;
     this.isPrivate = (flags & PRIVATE) !== 0;
     this.skipsStreams = (flags & SKIPS_STREAMS) !== 0;
     this.shared = (flags & SHARED) !== 0;
@@ -190,6 +200,11 @@ export class MessageReader implements ArrivedShare {
   }
 }
 
+/** The node that the message entered by has made every choice but which of this node's leaves it skips. */
+function forwardedArrival(cluster: string): LeafArrival {
+  return { cluster, isFromHub: false, queues: undefined, isChosen: true };
+}
+
 function readQueues(reader: ByteReader): QueueShare[] {
   const queues = [];
   for (let left = reader.count(); left > 0; left--) {
@@ -199,13 +214,14 @@ function readQueues(reader: ByteReader): QueueShare[] {
 }
 
 // What nodes tell each other of their subscriptions. A frame is a run of records:
-//   kind (a byte: 0 for clients, 1 for shared, 2 for shared and elected), weight, account, subject, queue
+//   kind (a byte: 0 for clients, 1 for shared, 2 for shared and elected, 3 for a leaf), weight, account, subject, queue, [leaf]
 
 /** Far above the members that one node can hold, and low enough that weights add up exactly. */
 const WEIGHT_MAX = 2 ** 32;
 const CLIENTS = 0;
 const BY_SERVER = 1;
 const ELECTED = 2;
+const BY_LEAF = 3;
 
 export interface Interest {
   readonly account: string;
@@ -213,15 +229,19 @@ export interface Interest {
   readonly queue: string;
   /** Whether it is of the server's shared subscriptions rather than of clients'. */
   readonly shared: boolean;
+  /** The cluster of the leaf that has the subscriptions, unless they are the node's own. */
+  readonly leafCluster?: string | undefined;
   /** Whether every subscription that it stands for is `elected`. */
   elected: boolean;
   /** How many subscriptions there are, which is kept up to date only for a queue group. 0 withdraws it. */
   weight: number;
 }
 
-/** Unique within an account, since a subject has no blank. */
-export function keyOf({ shared, subject, queue }: Pick<Interest, "shared" | "subject" | "queue">): string {
-  return `${shared ? "s" : "c"}${subject} ${queue}`;
+/** Unique within an account, since a subject has no blank, nor has the queue of a leaf. */
+export function keyOf({ shared, subject, queue, leafCluster }: Omit<Interest, "account">): string {
+  return leafCluster === undefined
+    ? `${shared ? "s" : "c"}${subject} ${queue}`
+    : `l${subject} ${queue} ${leafCluster}`;
 }
 
 /** A pull never waits for a link, since its client's node ends it when the link goes down. */
@@ -229,7 +249,7 @@ export function isForPulls({ subject, elected }: Pick<Subscription, "subject" | 
   return elected === true && subject.startsWith("$JS.API.");
 }
 
-/** Counts one account's subscriptions on this node. */
+/** Counts one account's subscriptions on this node, and those of its leaves. */
 export class LocalInterest {
   readonly #account: string;
   readonly #byKey = new Map<string, Interest & { electedCount: number }>();
@@ -243,13 +263,17 @@ export class LocalInterest {
   }
 
   /** Gives what other nodes have to be told, if anything. */
-  count({ subject, queue, endpoint, shared, elected }: Subscription, change: number): Interest | undefined {
+  count(
+    { subject, queue, endpoint, shared, elected, leaf }: Subscriber,
+    change: number,
+  ): Interest | undefined {
     if (!endpoint && !shared) return undefined;
     const fresh = {
       account: this.#account,
       subject,
       queue,
       shared: !endpoint,
+      leafCluster: leaf?.cluster,
       weight: 0,
       elected: false,
       electedCount: 0,
@@ -269,25 +293,28 @@ export class LocalInterest {
   }
 }
 
-/** A peer that is not `resumable` does not know the third kind. */
+/** A peer that is not `resumable` does not know the third kind, and must not be given the fourth. */
 export function writeInterest(writer: ByteWriter, interest: Interest, resumable = true): void {
   const sharedKind = interest.elected && resumable ? ELECTED : BY_SERVER;
-  writer.byte(interest.shared ? sharedKind : CLIENTS).count(interest.weight);
+  const clientKind = interest.leafCluster === undefined ? CLIENTS : BY_LEAF;
+  writer.byte(interest.shared ? sharedKind : clientKind).count(interest.weight);
   writeText(writer, interest.account);
   writeText(writer, interest.subject);
   writeText(writer, interest.queue);
+  if (interest.leafCluster !== undefined) writeText(writer, interest.leafCluster);
 }
 
 /** Throws if the record is malformed. */
 export function readInterest(reader: ByteReader): Interest {
   const kind = reader.byte();
-  if (kind > ELECTED) throw new Error(`no interest has the kind ${kind}`);
-  const [shared, elected] = [kind !== CLIENTS, kind === ELECTED];
+  if (kind > BY_LEAF) throw new Error(`no interest has the kind ${kind}`);
+  const [shared, elected] = [kind === BY_SERVER || kind === ELECTED, kind === ELECTED];
   const weight = reader.count();
   const interest = {
     account: reader.text(),
     subject: reader.text(),
     queue: reader.text(),
+    leafCluster: kind === BY_LEAF ? reader.text() : undefined,
     shared,
     elected,
     weight,

@@ -180,12 +180,12 @@ export class AckReader {
   }
 
   /**
-   * An ack subject names no account, and imports carry it into others, which may have a stream and a consumer of the
-   * same names. Only the time in it tells their messages apart.
+   * An ack subject names no account or site, and imports and leaf links carry it into others, which may have a stream
+   * and a consumer of the same names. Only the time in it tells their messages apart.
    */
   #isAnothers(subject: string, sequence: number): boolean {
     const { router, stream } = this.#host.context;
-    if (router.border?.isShared !== true) return false;
+    if (!router.mayGetForeignAcks) return false;
     const statedMs = this.#host.ackSubjects.stampMsOf(subject);
     const stored = stream.messages.describe(sequence);
     return (

@@ -109,7 +109,8 @@ export class PullRelay {
   ): boolean {
     if (this.#heldCount >= this.#directory.node.tuning.heldPullsMax) return false;
     const bytes = Buffer.from(payloadText(original));
-    const message = { ...original, bytes, start: 0, end: bytes.length, headerBytes: 0 };
+    // A hub's copies for the other nodes are gone by the time that this one is sent on, so it must reach any node.
+    const message = { ...original, bytes, start: 0, end: bytes.length, headerBytes: 0, leaf: undefined };
     const timer = this.#clock.after(waitMs, () => {
       this.#release(group, pull);
       then(pull);
