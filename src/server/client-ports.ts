@@ -2,25 +2,35 @@ import { formatAddress } from "../config/addresses.js";
 import type { ServerOptions } from "../config/options.js";
 import type { Address, Listener, Network, WebSocketRoutes } from "../platform/network.js";
 import { Sockets } from "../protocols/connection/socket.js";
+import type { LeafFrontEnd } from "../protocols/leaf/front-end.js";
 import type { MqttFrontEnd } from "../protocols/mqtt/front-end.js";
 import type { SessionService } from "../protocols/mqtt/sessions/service.js";
 import { NatsFrontEnd } from "../protocols/nats/front-end.js";
 import type { NatsSettings } from "../protocols/nats/info.js";
 import { assert } from "../support/assert.js";
 import { listenFailure } from "./addresses.js";
-import { RELOADABLE_LIMITS } from "./reload.js";
+import { type Commit, type Reloadable, RELOADABLE_LIMITS } from "./reload.js";
 import type { ServerBasis, ServerSetup } from "./setup.js";
 import { HOLDFAST_VERSION } from "./version.js";
 
-/** Where clients come in: NATS, MQTT, and either of them over WebSocket. */
+const RELOADABLE_LEAF_OPTIONS: Reloadable["options"] = [
+  "leafRemotes",
+  "leafReconnectMs",
+  "leafVersionMin",
+  "leafWriteDeadlineMs",
+];
+
+/** Where clients and leaves come in, also over WebSocket, and the links that this server dials as a leaf. */
 export class ClientPorts {
   mqtt: MqttFrontEnd | undefined = undefined;
+  leaves: LeafFrontEnd | undefined = undefined;
   websocket: Address | undefined = undefined;
   #setup: ServerSetup;
   readonly #basis: ServerBasis;
   #frontEnd: NatsFrontEnd | undefined = undefined;
   readonly #listeners = new Listeners();
   readonly #sockets: Sockets;
+  #isClosed = false;
 
   constructor(setup: ServerSetup, basis: ServerBasis) {
     this.#setup = setup;
@@ -37,6 +47,7 @@ export class ClientPorts {
   async listen(sessions: SessionService | undefined): Promise<void> {
     await this.#listenForNats();
     await this.#listenForMqtt(sessions);
+    await this.#startLeaves();
     await this.#listenForWebSocket();
   }
 
@@ -52,7 +63,8 @@ export class ClientPorts {
   }
 
   close(): Promise<unknown> {
-    return Promise.all([this.#frontEnd?.close(), this.mqtt?.close()]);
+    this.#isClosed = true;
+    return Promise.all([this.#frontEnd?.close(), this.mqtt?.close(), this.leaves?.close()]);
   }
 
   async #listenForNats(): Promise<void> {
@@ -104,14 +116,46 @@ export class ClientPorts {
     this.#basis.reloadable.push(reloadableMqtt(this.mqtt, options.mqttPort));
   }
 
+  async #startLeaves(): Promise<void> {
+    const { options } = this.#setup;
+    (await this.#prepareLeaves(options))();
+    if (this.leaves !== undefined && options.leafPort !== undefined)
+      await (await import("./leaves.js")).listenForLeaves(this.leaves, this.#setup, options.leafPort);
+    this.#basis.reloadable.push({
+      options: RELOADABLE_LEAF_OPTIONS,
+      prepare: async (next) => {
+        const commit = await this.#prepareLeaves(next);
+        return () => {
+          const before = this.leaves;
+          commit();
+          if (this.leaves !== before) this.#setup.onPartsReplaced?.();
+        };
+      },
+    });
+  }
+
+  /** A reload may bring a server its first remote. */
+  async #prepareLeaves(options: ServerOptions): Promise<Commit> {
+    const { leafPort, leafRemotes = [] } = options;
+    if (this.leaves === undefined && leafPort === undefined && leafRemotes.length === 0) return () => {};
+    const { createLeafFrontEnd, leafSettings } = await import("./leaves.js");
+    const network = this.#listeners.over(this.#setup.transports?.leaves ?? this.#setup.platform.network);
+    return () => {
+      if (this.#isClosed) return;
+      this.leaves ??= createLeafFrontEnd(this.#setup, this.#basis, this.#sockets, network);
+      this.leaves.setSettings(leafSettings(options, this.#basis));
+      this.leaves.setRemotes(leafRemotes);
+    };
+  }
+
   async #listenForWebSocket(): Promise<void> {
     const { websocketPort } = this.#setup.options;
     if (websocketPort === undefined) return;
-    const { nats, mqtt } = this;
+    const { nats, mqtt, leaves } = this;
     const listener = await listenForWebSocket(this.#setup, websocketPort, {
       nats: (connection) => nats.accept(connection),
       mqtt: mqtt && ((connection) => mqtt.accept(connection)),
-      leaf: undefined,
+      leaf: leaves?.address && ((connection) => leaves.accept(connection)),
     });
     this.websocket = this.#listeners.add(listener).address;
     nats.websocketAddress = this.websocket;

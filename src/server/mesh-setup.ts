@@ -60,6 +60,10 @@ export function reconfigureMesh(mesh: LinkMesh, options: ServerOptions): void {
   mesh.announce({ tags: options.serverTags });
 }
 
+export function clusterNameOf(options: ServerOptions): string {
+  return options.clusterName ?? UNNAMED_CLUSTER;
+}
+
 function routesOf({ routes }: ServerOptions): RouteAddress[] {
   return routes.map(({ credentials, ...address }) => ({ ...address, ...credentials }));
 }
@@ -68,7 +72,7 @@ function clusterSettings(options: ServerOptions, serverName: string, port: numbe
   const { clusterAdvertise, clusterCredentials, clusterAuthTimeoutMs = AUTH_TIMEOUT_MS_DEFAULT } = options;
   return {
     serverName,
-    clusterName: options.clusterName ?? UNNAMED_CLUSTER,
+    clusterName: clusterNameOf(options),
     listen: { host: options.clusterHost, port },
     advertise: clusterAdvertise && advertisedAddress(clusterAdvertise, port),
     routes: routesOf(options),

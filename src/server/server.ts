@@ -1,9 +1,7 @@
-import { isDeepStrictEqual } from "node:util";
 import { Authenticator } from "../auth/authenticator.js";
 import { formatAddress } from "../config/addresses.js";
 import type { Advertised, ServerOptions } from "../config/options.js";
 import type { LinkMesh } from "../mesh/link-mesh.js";
-import type { Mesh } from "../mesh/mesh.js";
 import type { ClusterNode } from "../node/node.js";
 import type { Address } from "../platform/network.js";
 import type { Random } from "../platform/random.js";
@@ -20,7 +18,7 @@ import { ApiRelay } from "../streams/api/relay.js";
 import type { Directory } from "../streams/directory.js";
 import type { JetStream } from "../streams/jetstream.js";
 import { asError } from "../support/errors.js";
-import { advertisedAddress, isAnyHost } from "./addresses.js";
+import { ConnectUrls, ownUrls } from "./advertising.js";
 import { ClientPorts } from "./client-ports.js";
 import { listenOnMesh, reconfigureMesh, RELOADABLE_MESH_OPTIONS } from "./mesh-setup.js";
 import { cannotChange, type Reloadable } from "./reload.js";
@@ -133,7 +131,7 @@ export class Server {
 
   /** Where leaves connect, or undefined if they may not. */
   get leafAddress(): Address | undefined {
-    return undefined;
+    return this.#ports.leaves?.address;
   }
 
   /** Where WebSocket clients connect, or undefined without WebSocket. */
@@ -169,7 +167,7 @@ export class Server {
 
   get parts(): ServerParts {
     const { jetstream, sessions } = this.#stored;
-    return { accounts: this.#accounts, mesh: this.#mesh, jetstream, sessions, leaves: undefined };
+    return { accounts: this.#accounts, mesh: this.#mesh, jetstream, sessions, leaves: this.#ports.leaves };
   }
 
   get accountNames(): string[] {
@@ -214,7 +212,13 @@ export class Server {
   }
 
   #reloadableBackEnd(): Reloadable {
-    const advertising = ["clientAdvertise", "websocketAdvertise", "noAdvertise"] as const;
+    const advertising = [
+      "clientAdvertise",
+      "websocketAdvertise",
+      "noAdvertise",
+      "leafAdvertise",
+      "leafNoAdvertise",
+    ] as const;
     return {
       options: [
         "jetstream",
@@ -283,17 +287,30 @@ export class Server {
 
   #advertise(): void {
     const mesh = this.#mesh;
-    if (mesh === undefined) return;
     const { options, interfaceHosts } = this.#setup;
-    const urlsOf = (advertised: Advertised | undefined, listening: Address | undefined): string[] =>
-      listening && !options.noAdvertise ? ownUrls(advertised, listening, interfaceHosts?.() ?? []) : [];
+    const { nats, leaves, websocket } = this.#ports;
+    const urlsOf = (
+      advertised: Advertised | undefined,
+      listening: Address | undefined,
+      isHidden = options.noAdvertise,
+    ): string[] => (listening && !isHidden ? ownUrls(advertised, listening, interfaceHosts?.() ?? []) : []);
+    const leafUrls = urlsOf(options.leafAdvertise, leaves?.address, options.leafNoAdvertise === true);
+    if (mesh === undefined) return leaves?.setUrls({ leafUrls, websocketUrls: [] });
     mesh.announce({
       clientUrls: urlsOf(options.clientAdvertise, this.address),
-      websocketUrls: urlsOf(options.websocketAdvertise, this.#ports.websocket),
+      websocketUrls: urlsOf(options.websocketAdvertise, websocket),
+      leafUrls,
     });
     this.#connectUrls?.close();
-    this.#connectUrls = new ConnectUrls(mesh, options.noAdvertise, (urls) =>
-      this.#ports.nats.setCluster({ name: mesh.clusterName, ...urls }),
+    this.#connectUrls = new ConnectUrls(
+      mesh,
+      options.noAdvertise,
+      ({ connectUrls, websocketUrls, leafUrls: all }) => {
+        nats.setCluster({ name: mesh.clusterName, connectUrls, websocketUrls });
+        leaves?.setUrls(
+          options.leafNoAdvertise ? { leafUrls: [], websocketUrls: [] } : { leafUrls: all, websocketUrls },
+        );
+      },
     );
   }
 
@@ -383,69 +400,4 @@ const BASE_32 = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567";
 /** In the shape of nats-server's ids, 56 characters from "N", since tools lay out their columns by it. */
 function newServerId(random: Random): string {
   return `N${Array.from(random.bytes(55), (byte) => BASE_32.charAt(byte % BASE_32.length)).join("")}`;
-}
-
-/** Where other servers' clients are told to find one of this server's listeners. */
-export function ownUrls(
-  advertised: Advertised | undefined,
-  listening: Address,
-  interfaceHosts: readonly string[],
-): string[] {
-  if (advertised !== undefined) return [formatAddress(advertisedAddress(advertised, listening.port))];
-  if (!isAnyHost(listening.host)) return [formatAddress(listening)];
-  return interfaceHosts
-    .filter((host) => listening.host.includes(":") || !host.includes(":"))
-    .map((host) => formatAddress({ host, port: listening.port }));
-}
-
-export interface ClusterUrls {
-  readonly connectUrls: readonly string[];
-  readonly websocketUrls: readonly string[];
-}
-
-/** The servers that this one's clients may reconnect to, kept in step with what each says of itself. */
-class ConnectUrls {
-  readonly #mesh: Mesh;
-  readonly #noAdvertise: boolean;
-  readonly #onChange: (urls: ClusterUrls) => void;
-  #current: ClusterUrls;
-  readonly #unwatch: () => void;
-
-  /** Calls `onChange` at once, and then only when a list differs. */
-  constructor(mesh: Mesh, noAdvertise: boolean, onChange: (urls: ClusterUrls) => void) {
-    this.#mesh = mesh;
-    this.#noAdvertise = noAdvertise;
-    this.#onChange = onChange;
-    const refresh = (): void => this.refresh();
-    this.#unwatch = mesh.watch({ onPeerUp: refresh, onPeerDown: refresh, onProfile: refresh });
-    this.#current = this.#gather();
-    onChange(this.#current);
-  }
-
-  get current(): readonly string[] {
-    return this.#current.connectUrls;
-  }
-
-  /** For after a change to this server's own profile, of which the mesh tells no watcher. */
-  refresh(): void {
-    const urls = this.#gather();
-    if (isDeepStrictEqual(urls, this.#current)) return;
-    this.#current = urls;
-    this.#onChange(urls);
-  }
-
-  close(): void {
-    this.#unwatch();
-  }
-
-  #gather(): ClusterUrls {
-    const { profile, peers } = this.#mesh;
-    const profiles = [profile, ...[...peers.values()].map((peer) => peer.profile)];
-    const offered = profiles.filter(({ leaving }) => !leaving && !this.#noAdvertise);
-    const distinct = (urls: string[]): string[] => [...new Set(urls)].sort();
-    return {
-      connectUrls: distinct(offered.flatMap(({ clientUrls }) => clientUrls)),
-      websocketUrls: distinct(offered.flatMap(({ websocketUrls }) => websocketUrls ?? [])),
-    };
-  }
 }

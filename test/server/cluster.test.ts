@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { createServer } from "node:net";
 import { expect, onTestFinished, test } from "vitest";
 import type { Overrides } from "../../src/config/options.js";
-import { ownUrls } from "../../src/server/server.js";
+import { ownUrls } from "../../src/server/advertising.js";
 import { plannedCluster, testCluster } from "../support/cluster.js";
 import { jetstreamClient, testClient, until } from "../support/server.js";
 

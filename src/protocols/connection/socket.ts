@@ -261,10 +261,10 @@ export abstract class ClientSocket implements Endpoint, ConnectionHandler, Outpu
 
   /** Holds the publisher of what has just been added for a moment, if that has brought the backlog near a limit. */
   pace(publisher: Endpoint | undefined): void {
-    if (!this.#nearsLimit) return;
+    if (!this.nearsLimit) return;
     // With a small `max_pending`, the backlog may be nothing more than the wait for the end of the turn.
     this.output.flush();
-    if (publisher === undefined || this.#stopped || !this.#nearsLimit) return;
+    if (publisher === undefined || this.#stopped || !this.nearsLimit) return;
     this.#stalled ??= new Map();
     if (!this.#stalled.has(publisher)) this.#stalled.set(publisher, publisher.holdReads());
     this.#stallTimer ??= this.#sockets.clock.after(STALL_MS_MAX, () => this.#releasePublishers());
@@ -354,7 +354,7 @@ export abstract class ClientSocket implements Endpoint, ConnectionHandler, Outpu
   onProgress(): void {
     if (!this.output.isBlocked) this.#sockets.blocked.delete(this);
     this.stats.noteActivity(this.#sockets.clock);
-    if (!this.#nearsLimit) this.#releasePublishers();
+    if (!this.nearsLimit) this.#releasePublishers();
     if (this.output.pendingBytes <= this.#congestedBytes / 2) this.#wakeSenders();
   }
 
@@ -362,7 +362,7 @@ export abstract class ClientSocket implements Endpoint, ConnectionHandler, Outpu
     return Math.min(this.#limits.maxPendingBytes / 4, CONGESTED_BYTES_MAX);
   }
 
-  get #nearsLimit(): boolean {
+  protected get nearsLimit(): boolean {
     if (this.pendingBytes > STALL_SHARE * this.#limits.maxPendingBytes) return true;
     return this.output.isBlocked && this.#sockets.isOutputShort;
   }

@@ -5,14 +5,13 @@ import type { Address, Connection } from "../../platform/network.js";
 import type { TlsOffer } from "../../platform/tls.js";
 import type { Message } from "../../routing/message.js";
 import { type ClientTable, type CloseReason, Traffic } from "../../routing/clients.js";
-import { type ByteWriter, UTF8_BYTES_PER_UNIT_MAX } from "../../support/bytes.js";
-import { putDecimal, putText } from "../../support/put.js";
+import type { ByteWriter } from "../../support/bytes.js";
 import { describeBug } from "../../support/errors.js";
 import type { Content } from "../../support/headers.js";
-import type { Output } from "../connection/output.js";
 import { ClientSocket, type Sockets } from "../connection/socket.js";
-import { CR, ErrorText, LF, ProtocolError } from "./control-line.js";
+import { ErrorText, ProtocolError } from "./control-line.js";
 import type { NatsSettings } from "./info.js";
+import { writeMessageFrame } from "./message-frame.js";
 
 /**
  * The first so many answers to one read leave at once, so that a client with many requests in flight works on them while
@@ -111,7 +110,14 @@ export class NatsLink extends ClientSocket {
     const { stats } = this;
     if (this.#context.logger.tracing) this.log("trace", `->> [${describeMessage(message, sid)}]`);
     stats.outMessages++;
-    stats.outBytes += writeMessageFrame(this.output, message, sid, message.reply, withHeaders);
+    stats.outBytes += writeMessageFrame(
+      this.output,
+      message,
+      message.subject,
+      sid,
+      message.reply,
+      withHeaders,
+    );
     if (this.#answersUntilFlush > 0 && --this.#answersUntilFlush === 0) this.output.flush();
     this.pace(message.origin);
     return true;
@@ -121,7 +127,7 @@ export class NatsLink extends ClientSocket {
   sendStored(message: Content, sid: string, reply: ByteWriter, withHeaders: boolean): boolean {
     if (!this.hasRoom(0)) return false;
     this.stats.outMessages++;
-    this.stats.outBytes += writeMessageFrame(this.output, message, sid, reply, withHeaders);
+    this.stats.outBytes += writeMessageFrame(this.output, message, message.subject, sid, reply, withHeaders);
     this.pace(undefined);
     return true;
   }
@@ -210,66 +216,6 @@ export class NatsLink extends ClientSocket {
     this.#pingedAtMs ??= this.#context.clock.monotonicMs();
     this.send("PING\r\n");
   }
-}
-
-const SPACE = 0x20;
-const CRLF_BYTES = 2;
-/** The verb, two sizes, the blanks between fields and CRLF. */
-const LINE_OVERHEAD_BYTES_MAX = 32;
-
-/** Frames a message, leaving out its headers for a client that cannot take them. Gives the size sent. */
-function writeMessageFrame(
-  output: Output,
-  message: Content,
-  sid: string,
-  reply: string | ByteWriter,
-  withHeaders: boolean,
-): number {
-  const { subject, bytes, end } = message;
-  const headerBytes = withHeaders ? message.headerBytes : 0;
-  const start = message.start + message.headerBytes - headerBytes;
-  const size = end - start;
-  const units = subject.length + sid.length + reply.length;
-  const lineBytesMax = units * UTF8_BYTES_PER_UNIT_MAX + LINE_OVERHEAD_BYTES_MAX;
-  let chunk = output.reserve(lineBytesMax, lineBytesMax + size + CRLF_BYTES);
-  const target = chunk.buffer;
-  // `MSG subject sid [reply] size`, or `HMSG` with both sizes.
-  let at = chunk.length;
-  if (headerBytes > 0) target[at++] = 0x48;
-  target[at++] = 0x4d;
-  target[at++] = 0x53;
-  target[at++] = 0x47;
-  at = putField(target, putField(target, at, subject), sid);
-  if (typeof reply !== "string") {
-    target[at] = SPACE;
-    chunk.length = at + 1;
-    at = chunk.append(reply).length;
-  } else if (reply !== "") at = putField(target, at, reply);
-  if (headerBytes > 0) at = putSize(target, at, headerBytes);
-  chunk.length = putLineEnd(target, putSize(target, at, size));
-  if (chunk.length + size + CRLF_BYTES <= target.length) chunk.raw(bytes, start, end);
-  else {
-    output.add(bytes, start, end);
-    chunk = output.reserve(CRLF_BYTES);
-  }
-  chunk.length = putLineEnd(chunk.buffer, chunk.length);
-  return size;
-}
-
-function putLineEnd(target: Buffer, at: number): number {
-  target[at] = CR;
-  target[at + 1] = LF;
-  return at + 2;
-}
-
-function putField(target: Buffer, blank: number, text: string): number {
-  target[blank] = SPACE;
-  return putText(target, blank + 1, text);
-}
-
-function putSize(target: Buffer, blank: number, size: number): number {
-  target[blank] = SPACE;
-  return putDecimal(target, blank + 1, size);
 }
 
 const TRACED_BYTES_DEFAULT = 1024;
