@@ -14,6 +14,12 @@ const OUTPUTS: Record<string, unknown> = {
     "dead letter from jobs.mail, for max_deliver: nobody",
   ),
   "mqtt-device.js": lines("the stream has meters.7.reading: 41.5 kWh", "the meter is back, and gets: reset"),
+  "offline-device.js": lines(
+    "online: the hub has 20.1",
+    "offline: 3 readings wait on the device",
+    "online again: the hub has 20.1, 20.4, 20.9, 21.3",
+    "0 readings wait on the device",
+  ),
   "server-in-a-test.js": expect.stringMatching(/ pass 2\n. fail 0\n/),
   "subject-order.js": lines(...[1, 2, 3].map((order) => `orders.${order}: placed, paid, shipped`)),
 };
