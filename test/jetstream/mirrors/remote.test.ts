@@ -62,6 +62,25 @@ describe.each(["limits", "workqueue", "interest"])("from a %s stream in another 
   });
 });
 
+test.each(["default", "async"])(
+  "a taker with persist_mode %s has synced what it acknowledges",
+  async (persist_mode) => {
+    const t = await linkedSites(QUEUE);
+    await t.hub.put("T", { ...SOURCE, persist_mode });
+    for (const body of numbered(10)) {
+      t.link.loses = (target) => {
+        if (target.startsWith("$JS.FC.")) t.world.schedule(0, () => t.hub.machine.powerCut());
+        return false;
+      };
+      await t.edge.publish([body]);
+      await t.world.advance(1000);
+      expect([t.hub.machine.running, await t.edge.bodies("S")]).toEqual([false, []]);
+      await t.cutPower(t.hub);
+    }
+    expect(await t.hub.bodies("T")).toEqual(numbered(10));
+  },
+);
+
 test("a source goes by sequence through a clock that is set back, and reads a new origin under it", async () => {
   const t = await linkedSites();
   await t.hub.put("T", SOURCE);
