@@ -24,13 +24,17 @@ export class LeafObservation {
   static readonly #none = new LeafObservation(undefined);
   static readonly #known = new WeakMap<LeafReports, LeafObservation>();
   readonly #reports: LeafReports | undefined;
+  /** A link is reported to have ended a turn after it is no longer listed, and it has to be counted meanwhile. */
+  readonly #present: Set<LeafLinkReport>;
   /** By account. */
   readonly #past = new Map<string, LeafTally>();
 
   private constructor(reports: LeafReports | undefined) {
     this.#reports = reports;
+    this.#present = new Set(this.links());
     this.watch((link, isUp) => {
-      if (isUp) return;
+      if (isUp) return void this.#present.add(link);
+      this.#present.delete(link);
       const tally = addTraffic(this.#past, link);
       const { reason } = link.stats;
       if (reason?.startsWith("Slow Consumer") === true) tally.slowLinks++;
@@ -62,7 +66,7 @@ export class LeafObservation {
   tallies(): Map<string, LeafTally> {
     const tallies = new Map<string, LeafTally>();
     for (const [account, past] of this.#past) tallies.set(account, Object.assign(new LeafTally(), past));
-    for (const link of this.links()) {
+    for (const link of this.#present) {
       const tally = addTraffic(tallies, link);
       tally.links++;
       tally.pendingBytes += link.pendingBytes;

@@ -143,7 +143,7 @@ export interface OriginObservation {
   readonly silentMs: number | undefined;
   /** Why the copy is held up, if it is. */
   readonly error: string | undefined;
-  /** It is in another domain, and what holds the copy up is that nothing answers there. */
+  /** What holds the copy up is that no leaf link or import leads to its prefix. */
   readonly isOutOfReach: boolean;
 }
 

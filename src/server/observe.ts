@@ -129,6 +129,9 @@ interface OriginView extends OriginConfig {
   readonly error?: { readonly description: string };
 }
 
+/** All that holds a copy up has one error code, so only the words tell this cause from the others. */
+const OUT_OF_REACH = "no service import or leaf link";
+
 function observeOrigin(view: OriginView): OriginObservation {
   const { name, external, lag, active, error } = view;
   return {
@@ -138,7 +141,7 @@ function observeOrigin(view: OriginView): OriginObservation {
     lag,
     silentMs: active < 0 ? undefined : Math.floor(Number(active) / 1e6),
     error: error?.description,
-    isOutOfReach: false,
+    isOutOfReach: error?.description.includes(OUT_OF_REACH) === true,
   };
 }
 

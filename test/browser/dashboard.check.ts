@@ -5,6 +5,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { DEFAULT_OPTIONS } from "../../src/config/options.js";
 import { silentLogger } from "../../src/platform/logger.js";
 import { launch } from "../../src/server/launch.js";
+import { leafnodes, linked, openCable, site } from "../leaf/harness.js";
 import { ACCOUNTS, login, optionsOf, watchedServer } from "../monitor/harness.js";
 import { freePort, testCluster } from "../support/cluster.js";
 import { jetstreamClient, until } from "../support/server.js";
@@ -159,12 +160,50 @@ test("a stream's chart follows it, in either theme, and every view fits a narrow
     [`consumer?${stream}&consumer=${name}`, "Pulls waiting"],
     ["dead-letters", "No dead-letter subjects"],
     ["connections", "Unnamed"],
+    ["leaf-links", "No leaf links"],
     ["sessions", "No sessions"],
   ] as const) {
     await page.goto(`${server.origin}/#/${view}`);
     await shown(page, sign);
     expect(await page.evaluate(() => document.documentElement.scrollWidth), view).toBeLessThanOrEqual(360);
   }
+});
+
+test("a link that goes down shows at the leaf, and holds up a source at the hub", async () => {
+  const port = await freePort();
+  const cable = await openCable(port);
+  const hub = await site(
+    "hub",
+    `jetstream { domain: hub }\n${leafnodes({ listen: port, more: "no_advertise: true" })}`,
+  );
+  const leaf = await site(MARKUP, `jetstream { domain: edge }\n${leafnodes({ remotes: [cable.port] })}`);
+  await linked(hub, leaf);
+  await (await jetstreamClient(leaf)).jsm.streams.add({ name: "READINGS" });
+  const sources = [{ name: "READINGS", external: { api: "$JS.edge.API" } }];
+  await (await jetstreamClient(hub)).jsm.streams.add({ name: "ALL", sources });
+  const { page: centre } = await visit(hub.monitorUrl, "leaf-links");
+  await shown(centre, MARKUP);
+  await shown(centre, "Leaf · domain edge");
+  expect(await centre.locator("main img").count()).toBe(0);
+  await open(centre, "Streams");
+  await centre.getByRole("link", { name: "ALL" }).click();
+  await centre.getByLabel("origins").getByText("Caught up").waitFor();
+
+  cable.cut();
+  await centre.getByLabel("origins").getByText("Held up").waitFor();
+  await shown(centre, "no service import or leaf link");
+  const { page: edge } = await visit(leaf.monitorUrl);
+  await shown(edge, "Leaf link down");
+  await open(edge, "Leaf links");
+  await edge.getByRole("row").getByText("Down", { exact: true }).waitFor();
+  for (const page of [centre, edge]) {
+    await page.setViewportSize({ width: 360, height: 700 });
+    await until(async () => (await page.evaluate(() => document.documentElement.scrollWidth)) <= 360);
+  }
+
+  cable.mend();
+  await edge.getByRole("row").getByText("Up", { exact: true }).waitFor();
+  await centre.getByLabel("origins").getByText("Caught up").waitFor();
 });
 
 test("it says when its server has gone, keeps what it showed, and carries on when that returns", async () => {

@@ -265,12 +265,12 @@ function* streamConcerns(
 }
 
 function remoteConcern(remote: LeafRemoteReport): Concern {
-  const cause = remote.problem ?? "its first attempt has had no answer";
+  const cause = remote.problem ?? "Its first attempt has had no answer";
   return {
     severity: "warning",
     kind: "remote_down",
     about: `Leaf link of ${remote.account} to ${remoteName(remote)}`,
-    detail: `It is down, and mirrors and sources wait for it: ${sentence(cause)}`,
+    detail: `It is down, and any mirrors and sources wait for it. ${sentence(cause)}`,
   };
 }
 
@@ -286,9 +286,11 @@ function* originConcerns({ stream, origins }: SurveyedStream, isCutOff: boolean)
   const byCause = new Map<string, OriginObservation[]>();
   for (const origin of origins) {
     if (origin.error === undefined || (isCutOff && origin.isOutOfReach)) continue;
-    const alike = byCause.get(origin.error) ?? [];
+    // That error names its origin, and a hub that is cut off has one for each of its leaves.
+    const cause = origin.isOutOfReach ? "no leaf link or import leads there" : origin.error;
+    const alike = byCause.get(cause) ?? [];
     alike.push(origin);
-    byCause.set(origin.error, alike);
+    byCause.set(cause, alike);
   }
   for (const [cause, alike] of byCause) {
     const more = alike.length - ORIGINS_NAMED_MAX;
