@@ -56,7 +56,7 @@ export interface StartLeafNodes {
   readonly authorization?: StartLeafAuthorization;
   /** The hubs to dial. The server starts and serves whether or not they can be reached. */
   readonly remotes?: readonly StartRemote[];
-  /** The first wait between attempts to reach a hub that is away. The default is 1000. */
+  /** The longest wait between attempts to reach a hub that is away. The default is 1000. */
   readonly reconnectMs?: number;
 }
 

@@ -44,12 +44,13 @@ describe.skipIf(process.platform === "win32")("a running server", () => {
       const name = `hf-${randomBytes(5).toString("hex")}`;
       symlinkSync(EXECUTABLE, join(cwd, name));
       const config = `listen: "127.0.0.1:-1", ports_file_dir: ".", log_format: json
-      syslog: true, websocket { listen: "127.0.0.1:-1", no_tls: true }`;
+      syslog: true, leafnodes { listen: "127.0.0.1:-1" }, websocket { listen: "127.0.0.1:-1", no_tls: true }`;
       writeFileSync(join(cwd, "server.conf"), config);
       const { child, output, exited } = spawnNode([name, "-c", "server.conf"], { cwd });
       await until(() => output.stderr.includes("Server is ready"));
       expect(JSON.parse(readFileSync(join(cwd, `${name}_${child.pid}.ports`), "utf8"))).toEqual({
         nats: [expect.stringMatching(/^nats:\/\/127.0.0.1:\d+$/)],
+        leafnodes: [expect.stringMatching(/^nats:\/\/127.0.0.1:\d+$/)],
         websocket: [expect.stringMatching(/^ws:\/\/127.0.0.1:\d+$/)],
       });
 

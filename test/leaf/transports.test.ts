@@ -134,6 +134,14 @@ test("a reload changes the hub's certificate and its logins", async () => {
   await expect.poll(() => hub.server.parts.leaves!.links()).toEqual([]);
 });
 
+test("a reload may spell out the port that was picked, and may add a server's first remote", async () => {
+  const [hub, leaf] = [await configuredServer(hubConfig({ url: "" })), await configuredServer("")];
+  const { port } = hub.server.leafAddress!;
+  expect(await hub.reload(hubConfig({ url: "" }).replace(":-1", `:${port}`))).toEqual([]);
+  await leaf.reload(leafConfig({ url: "ws://" }, hub.server.websocketAddress!.port));
+  await expectCarried(await testClient(hub), await testClient(leaf));
+});
+
 test("a leaf logs in with its creds file, once there is one", async () => {
   const peers: ReturnType<typeof watch<Socket>>[] = [];
   const hub = createServer((socket) => {
