@@ -6,9 +6,7 @@ import { LiveTable } from "../parts/table.js";
 export function LeafLinksView({ isCluster }: { isCluster: boolean }): JSX.Element {
   return (
     <>
-      <Heading title="Leaf links">
-        A link that is down is listed only at the end that dials. At the other, its sources are held up.
-      </Heading>
+      <Heading title="Leaf links">A link that is down is listed only at the end that dials it.</Heading>
       <LiveTable
         name="leaf-links"
         noun="leaf links"
@@ -55,12 +53,6 @@ export function LeafLinksView({ isCluster }: { isCluster: boolean }): JSX.Elemen
             cell: (row) => <Name text={row.server} />,
           },
           {
-            title: "Subscriptions",
-            sort: "subscriptions",
-            class: "figure slim spare",
-            cell: (row) => <Figure value={row.subscriptions} />,
-          },
-          {
             title: "Received",
             sort: "inMessages",
             class: "figure minor",
@@ -81,7 +73,7 @@ export function LeafLinksView({ isCluster }: { isCluster: boolean }): JSX.Elemen
           {
             title: "Backlog",
             sort: "pendingBytes",
-            class: "figure",
+            class: "figure minor",
             cell: (row) => <Figure value={row.pendingBytes} format={bytes} />,
           },
         ]}

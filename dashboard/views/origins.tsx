@@ -30,7 +30,7 @@ export function OriginTable({ scope }: { scope: { account: string; stream: strin
             </>
           ),
         },
-        { title: "Status", sort: "trouble", class: "slim", cell: (row) => <OriginBadge row={row} /> },
+        { title: "Status", sort: "trouble", class: "slim minor", cell: (row) => <OriginBadge row={row} /> },
         { title: "Lag", sort: "lag", class: "figure", cell: (row) => <Figure value={row.lag} /> },
         { title: "Last heard", sort: "silentMs", class: "figure slim minor", cell: lastHeard },
       ]}

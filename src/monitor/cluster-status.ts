@@ -83,8 +83,8 @@ export function combine(answers: readonly ServerStatus[]): ClusterStatus {
   const missing = [...known].filter((name) => !servers.some((server) => server.name === name)).sort();
   const concerns = [
     ...missing.map((name) => absence(name, servers)),
-    ...servers.flatMap(({ attention }) => attention.filter(({ kind }) => kind !== "remote_down")),
     ...remotesDown(servers),
+    ...servers.flatMap(({ attention }) => attention.filter(({ kind }) => kind !== "remote_down")),
   ];
   // Every server reports a stream that has no leader.
   const distinct = new Map(concerns.map((one) => [JSON.stringify(one), one]));

@@ -199,6 +199,7 @@ test("a link that goes down shows at the leaf, and holds up a source at the hub"
   for (const page of [centre, edge]) {
     await page.setViewportSize({ width: 360, height: 700 });
     await until(async () => (await page.evaluate(() => document.documentElement.scrollWidth)) <= 360);
+    await page.setViewportSize({ width: 1280, height: 700 });
   }
 
   cable.mend();

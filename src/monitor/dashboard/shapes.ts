@@ -122,7 +122,6 @@ export interface LeafLinkRow extends TableRow {
   /** What is known of the other end and of the connection, in a few words each. */
   readonly traits: readonly string[];
   /** These are undefined while it is down. */
-  readonly subscriptions: number | undefined;
   readonly inMessages: number | undefined;
   readonly outMessages: number | undefined;
   readonly pendingBytes: number | undefined;
@@ -184,16 +183,7 @@ export const SORTS = {
   streams: ["trouble", "name", "messages", "bytes", "consumers"],
   consumers: ["trouble", "name", "stream", "pending", "ackPending", "deadLetters"],
   connections: ["name", "server", "subscriptions", "inMessages", "outMessages", "pendingBytes", "ageMs"],
-  "leaf-links": [
-    "trouble",
-    "name",
-    "server",
-    "subscriptions",
-    "inMessages",
-    "outMessages",
-    "pendingBytes",
-    "droppedMessages",
-  ],
+  "leaf-links": ["trouble", "name", "server", "inMessages", "outMessages", "pendingBytes", "droppedMessages"],
   origins: ["trouble", "name", "lag", "silentMs"],
   sessions: ["queued", "name", "awayMs", "subscriptions", "inFlight"],
   "dead-letters": ["trouble", "name", "consumers", "waiting", "stored"],

@@ -265,7 +265,10 @@ function* streamConcerns(
 }
 
 function remoteConcern(remote: LeafRemoteReport): Concern {
-  const cause = remote.problem ?? "Its first attempt has had no answer";
+  const cause =
+    remote.problem === undefined
+      ? "Its first attempt has had no answer"
+      : `It last failed at ${remote.problem}`;
   return {
     severity: "warning",
     kind: "remote_down",
