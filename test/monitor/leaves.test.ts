@@ -188,23 +188,32 @@ test("remotes with one URL share a series, which says that one is down", async (
   });
 });
 
-test("status and the dashboard cover the links of a cluster, and not the servers beyond them", async () => {
+test("status does not ask the servers beyond a link, which other requests reach", async () => {
+  const port = await freePort();
+  const hub = await site("hub", ACCOUNTS + leafnodes({ listen: port }));
+  const remotes = [`url: ${hubUrl(port, "ann:secret-ann")}, account: A`];
+  const leaf = await site("edge", ACCOUNTS + leafnodes({ remotes }));
+  const [centre, edge] = [await testClient(hub, login("ann")), await testClient(leaf, login("ann"))];
+  const [asked, after] = [await overhear(centre, "_INBOX.>"), await overhear(centre, "after")];
+  await reach(edge, centre);
+  await reach(centre, edge);
+
+  await runExecutable(["status", "-s", hub.url, "--user", "ann", "--password", "secret-ann"]);
+  // Each server answers in order, so these answers come after any to the command.
+  centre.publish("$SYS.REQ.SERVER.PING.STATUSZ", "", { reply: "after" });
+  await until(() => after.length === 2);
+  expect(asked.map(({ body }) => body.server.name)).toEqual(["hub"]);
+});
+
+test("status and the dashboard cover the links of a whole cluster", async () => {
   const port = await freePort();
   const hub = await site("hub", leafnodes({ listen: port }));
   const shop = await siteCluster("shop", 2, () => leafnodes({ remotes: [port] }));
-  const lone = await site("lone", leafnodes({ remotes: [port] }));
-  await linked(lone, ...shop.nodes);
+  await linked(...shop.nodes);
   const [first] = shop.nodes as [EmbeddedNode];
-  const status = async (node: EmbeddedNode, ...args: string[]) =>
-    (await runExecutable(["status", "-s", node.url, ...args])).stdout;
-  const serversAt = async (node: EmbeddedNode) =>
-    JSON.parse(await status(node, "--json")).servers.map(({ name }) => name);
-  expect(await Promise.all([hub, lone, first].map(serversAt))).toEqual([
-    ["hub"],
-    ["lone"],
-    ["shop1", "shop2"],
-  ]);
-  expect(await status(first)).toMatch(/^hub \(hub\) +\$G +shop2 +\d+s/m);
+  expect((await runExecutable(["status", "-s", first.url])).stdout).toMatch(
+    /^hub \(hub\) +\$G +shop2 +\d+s/m,
+  );
   const dashboard = dashboardAt(first.monitorUrl);
   expect((await dashboard.read("leaf-links", { sort: "server" })).rows).toMatchObject([
     { server: "shop1", name: "hub", trouble: 0 },
