@@ -8,6 +8,7 @@ const LAYERS = [
   ["index.ts"],
   ["server"],
   ["monitor"],
+  ["protocols/leaf"],
   ["protocols/nats", "protocols/mqtt", "protocols/stan"],
   ["protocols/connection"],
   ["streams"],

@@ -11,6 +11,11 @@ const NO_QUEUES: readonly string[] = [];
 /** Past this, the consumers that deliver across links are learned afresh. */
 const FOREIGN_CONSUMERS_MAX = 65_536;
 
+/** Each link has interest in this for as long as it lasts, which tells every node when it ends. Nobody may publish there. */
+export function presenceSubject(cluster: string): string {
+  return `_GR_.link.${Buffer.from(cluster).toString("base64url")}`;
+}
+
 /** Whether a message may leave by this link, or be forwarded to another node for it. */
 export function mayLeaveBy(end: LeafEnd, target: string, message: Message, queue: string): boolean {
   const { leaf: arrival } = message;

@@ -3,7 +3,7 @@ import type { Allocation } from "../../platform/budget.js";
 import type { Account } from "../../routing/account.js";
 import { RemoteDestination, type RemoteInterest, type Share } from "../../routing/audience.js";
 import type { ClientStats } from "../../routing/clients.js";
-import { ACK_PREFIX } from "../../routing/leaves.js";
+import { ACK_PREFIX, presenceSubject } from "../../routing/leaves.js";
 import { type LeafArrival, type LeafEnd, type Message, subscriptionBytes } from "../../routing/message.js";
 import { forbiddenInSchedule, scheduleHeadersOf } from "../../routing/publish-rights.js";
 import { isCommand } from "../../routing/reserved.js";
@@ -66,6 +66,7 @@ export class LeafLink implements TrafficHandler, InterestListener, LeafLinkRepor
   /** For a message that names no queue group. */
   readonly #plainArrival: LeafArrival;
   readonly #interests = new Map<string, RemoteInterest>();
+  readonly #presence: RemoteInterest;
   readonly #memory: Allocation;
   /**
    * A leaf that knows of no server but itself cannot be part of a loop. Its subject is kept here until it tells of a
@@ -93,6 +94,8 @@ export class LeafLink implements TrafficHandler, InterestListener, LeafLinkRepor
     this.#plainArrival = this.#arrivalFor(NO_QUEUES);
     this.#memory = context.sockets.budget.allocation("subscriptions");
     this.#passesLoopSubjects = leadsToHub;
+    this.#presence = this.#interestIn(presenceSubject(cluster), "", 1);
+    terms.account.router.addRemote(this.#presence);
   }
 
   get stats(): ClientStats {
@@ -176,6 +179,7 @@ export class LeafLink implements TrafficHandler, InterestListener, LeafLinkRepor
   /** Takes its interest out of the router. */
   release(): void {
     for (const interest of this.#interests.values()) this.terms.account.router.removeRemote(interest);
+    this.terms.account.router.removeRemote(this.#presence);
     this.#interests.clear();
     this.#memory.set(0);
   }
@@ -252,13 +256,17 @@ export class LeafLink implements TrafficHandler, InterestListener, LeafLinkRepor
       this.#interests.delete(key);
       this.#memory.release(bytes);
     } else {
-      const [endpoint, leaf, destination] = [this.#socket, this.end, this.#destination];
-      const added = { subject, queue, endpoint, shared: false, silent: false, leaf, destination, weight };
+      const added = this.#interestIn(subject, queue, weight);
       this.#interests.set(key, added);
       if (known === undefined) this.#memory.draw(bytes);
       router.addRemote(added);
     }
     if (known !== undefined) router.removeRemote(known);
+  }
+
+  #interestIn(subject: string, queue: string, weight: number): RemoteInterest {
+    const [endpoint, leaf, destination] = [this.#socket, this.end, this.#destination];
+    return { subject, queue, endpoint, shared: false, silent: false, leaf, destination, weight };
   }
 
   /** The other end subscribes to wildcards, which may span subjects that it must not be sent. */

@@ -17,7 +17,7 @@ import {
   readVerb,
   type Verb,
 } from "../nats/control-line.js";
-import { Framer } from "../nats/framer.js";
+import { FrameReader } from "../nats/frame-reader.js";
 
 /** Of a line before the login, which a CONNECT with a large JWT fits. */
 export const STRANGER_LINE_BYTES_MAX = 32 * 1024;
@@ -69,7 +69,7 @@ const fields = new LineFields();
 const subjects = new TextCache(4096);
 const replies = new TextCache(64);
 
-export class LeafParser extends Framer {
+export class LeafParser extends FrameReader {
   readonly #operations: LeafOperations;
   readonly #limits: LeafParserLimits;
   readonly #message: Message;

@@ -3,7 +3,7 @@ import type { Content } from "../../support/headers.js";
 import { putDecimal, putText } from "../../support/put.js";
 import type { Output } from "../connection/output.js";
 import { CR, LF } from "./control-line.js";
-import { CRLF_BYTES } from "./framer.js";
+import { CRLF_BYTES } from "./frame-reader.js";
 
 const SPACE = 0x20;
 /** The verb, two sizes, the blanks between fields and CRLF. */

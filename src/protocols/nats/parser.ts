@@ -1,7 +1,7 @@
 import type { Endpoint, Message } from "../../routing/message.js";
 import { decodeUtf8, TextCache } from "../../support/text-cache.js";
 import { CLIENT_VERBS, CR, ErrorText, LineFields, ProtocolError, readVerb } from "./control-line.js";
-import { CRLF_BYTES, Framer } from "./framer.js";
+import { CRLF_BYTES, FrameReader } from "./frame-reader.js";
 import type { NatsSettings } from "./info.js";
 
 /** What a client asks for, in the order it asked. */
@@ -30,7 +30,7 @@ const subjects = new TextCache(4096);
 const replies = new TextCache(64);
 
 /** Turns a client's bytes into operations. */
-export class Parser extends Framer {
+export class Parser extends FrameReader {
   readonly #operations: Operations;
   readonly #limits: ParserLimits;
   readonly #message: Message;

@@ -1,10 +1,17 @@
 import type { StopCause } from "../leader/stream.js";
 import type { Allocation } from "../../platform/budget.js";
 import type { Clock, Timer } from "../../platform/clock.js";
-import { type IsRevoked, type Message, type Requester, requesterOf } from "../../routing/message.js";
+import {
+  type IsRevoked,
+  type LeafArrival,
+  type Message,
+  type Requester,
+  requesterOf,
+} from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import { nanosecondsToMs } from "../../support/time.js";
 import type { Recipient, SentCount } from "./dispatcher.js";
+import { LinkWatch } from "./link-watch.js";
 import type { Activity, ClientObstacle, DeliveryMode, ModeHost, Standstill } from "./mode.js";
 import { byPriority, type WaitingPull, Overflow, Pinning, type PriorityPolicy } from "./priority.js";
 import { parsePullRequest, type PullRequest, sendLeadershipChange } from "./pull-request.js";
@@ -44,6 +51,7 @@ export class PullMode implements DeliveryMode {
   readonly #stopWatching: () => void;
   readonly #memory: Allocation;
   #policy: PriorityPolicy | undefined;
+  #links: LinkWatch | undefined;
   #sweptAtMs = -Infinity;
 
   constructor(host: ModeHost) {
@@ -89,6 +97,7 @@ export class PullMode implements DeliveryMode {
       if (request.heartbeatMs === Infinity) sendStatus(this.#router, inbox, TOO_MANY_WAITING);
       return;
     }
+    if (message.leaf && this.#host.consumer.order === "stream") this.#watchLink(message.leaf);
     this.#waiting.add(pull);
     pull.heldBytes = PULL_BYTES + 2 * (inbox.length + body.length);
     this.#memory.draw(pull.heldBytes);
@@ -150,6 +159,7 @@ export class PullMode implements DeliveryMode {
 
   stop(cause: StopCause): void {
     this.#stopWatching();
+    this.#links?.stop();
     this.#pinning?.release();
     for (const pull of [...this.#served, ...this.#waiting]) {
       if (cause === "deposed") {
@@ -159,6 +169,15 @@ export class PullMode implements DeliveryMode {
         this.#finish(pull, cause === "deleted" ? CONSUMER_DELETED : leftOf(pull, "409 Server Shutdown"));
       }
     }
+  }
+
+  #watchLink(arrival: LeafArrival): void {
+    const { context, dispatcher } = this.#host;
+    this.#links ??= new LinkWatch(
+      this.#router,
+      context.stream.log.group.guarded(() => dispatcher.rewind()),
+    );
+    this.#links.add(arrival);
   }
 
   /** Deals messages out evenly among `count` waiting pulls, and gives how many are left. */

@@ -7,7 +7,7 @@ const LARGE_REMAINDER_BYTES = 64 * 1024;
  * Finds the control lines and the bodies of NATS's protocols, wherever the reads happen to be cut. A message that lies
  * within one read is handed over in place. One that spans reads is copied once, into a buffer of its final size.
  */
-export abstract class Framer {
+export abstract class FrameReader {
   /** The start of a control line whose end has not come. */
   #line: Buffer | undefined = undefined;
   /** What has come of a message that spans reads. From its second read, this has room for it all and its CRLF. */
