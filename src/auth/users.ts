@@ -61,7 +61,7 @@ export class Users {
 
   /** Whether a client without credentials may do everything, though no `no_auth_user` says so. */
   isOpen(type: ConnectionType): boolean {
-    if (this.#leafUsersFor(type)) return false;
+    if (this.#leafUsersFor(type) || this.#isWayRound(type)) return false;
     return (
       !this.isGuarded(type) ||
       (this.#users.size > 0 && this.#options.admitsAnonymous && !this.hasStandIn(type))
@@ -85,6 +85,10 @@ export class Users {
     const leafUsers = this.#leafUsersFor(login.connectionType);
     if (leafUsers) return leafUsers.#claimLeafUser(login);
     if (login.certificateNames !== undefined) return { outcome: this.#byCertificate(login) };
+    if (this.#isWayRound(login.connectionType))
+      return {
+        outcome: new Denial("a leaf needs a login over WebSocket here, so set leafnodes { authorization }"),
+      };
     const access = this.#access(login.connectionType);
     if (this.#users.size > 0) return this.#claimUser(login, access.noAuthUser);
     if (access.token !== undefined) {
@@ -97,6 +101,16 @@ export class Users {
     if (login.user !== access.user) return unknownUser(login);
     const proof = { given: login.password ?? "", secret: access.password ?? "" };
     return { outcome: { ...ANONYMOUS, user: access.user }, proof };
+  }
+
+  /** Whether a leaf with no login would get in over WebSocket past what that port, or the one for leaves, asks of others. */
+  #isWayRound(type: ConnectionType): boolean {
+    if (type !== "LEAFNODE_WS" || this.isGuarded(type)) return false;
+    const { leafTls, websocketTls } = this.#options;
+    return (
+      this.isGuarded("WEBSOCKET") ||
+      (leafTls?.verifiesClients === true && websocketTls?.verifiesClients !== true)
+    );
   }
 
   #leafUsersFor(type: ConnectionType): Users | undefined {

@@ -98,7 +98,8 @@ export class Fanout {
     const { admits, onCongested } = arrival;
     if (message.leaf) this.#foreignConsumers.note(message);
     for (const { plain } of audiences) {
-      if (!plain) continue;
+      // A hub has sent this node a copy of its own, so this one is only for a queue group.
+      if (!plain || message.leaf?.isFromHub === true) continue;
       plain.deliverToAll(message, arrival.shared ? "shared" : "clients", admits);
       if (onCongested) reportCongested(plain, onCongested);
     }

@@ -101,11 +101,7 @@ export function openPortWarnings(options: ServerOptions, authenticator: Authenti
   if (options.mqttPort !== undefined) check("MQTT", mqttHost, "MQTT", options.mqttTls);
   if (options.websocketPort !== undefined)
     check("WebSocket", websocketHost, "WEBSOCKET", options.websocketTls);
-  if (options.leafPort === undefined) return warnings;
-  check("leaf node", leafHost, "LEAFNODE", options.leafTls);
-  // The websocket block's own login is not asked of leaves, so it can leave that port open to them alone.
-  if (options.websocketPort !== undefined && !authenticator.isOpen("WEBSOCKET"))
-    check("WebSocket leaf node", websocketHost, "LEAFNODE_WS", options.websocketTls);
+  if (options.leafPort !== undefined) check("leaf node", leafHost, "LEAFNODE", options.leafTls);
   return warnings;
 }
 

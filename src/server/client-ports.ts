@@ -17,6 +17,8 @@ const RELOADABLE_LEAF_OPTIONS: Reloadable["options"] = [
   "leafRemotes",
   "leafReconnectMs",
   "leafVersionMin",
+  "leafPingIntervalMs",
+  "leafPingsOutstandingMax",
   "leafWriteDeadlineMs",
 ];
 

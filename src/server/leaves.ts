@@ -12,6 +12,8 @@ import { clusterNameOf } from "./mesh-setup.js";
 import type { ServerBasis, ServerSetup } from "./setup.js";
 
 const RECONNECT_MS_DEFAULT = 1000;
+/** The end that dials is the one that can mend a dead link, so by default it looks at least this often. */
+const DIALLED_PING_INTERVAL_MS = 10_000;
 
 /** It neither listens nor dials yet. `network` is the one to listen on. */
 export function createLeafFrontEnd(
@@ -54,8 +56,10 @@ export function leafSettings(options: ServerOptions, { id, name }: ServerBasis):
     maxPayloadBytes: options.maxPayloadBytes,
     maxPendingBytes: options.maxPendingBytes,
     writeDeadlineMs: options.leafWriteDeadlineMs ?? options.writeDeadlineMs,
-    pingIntervalMs: options.pingIntervalMs,
-    pingsOutstandingMax: options.pingsOutstandingMax,
+    pingIntervalMs: options.leafPingIntervalMs ?? options.pingIntervalMs,
+    dialledPingIntervalMs:
+      options.leafPingIntervalMs ?? Math.min(options.pingIntervalMs, DIALLED_PING_INTERVAL_MS),
+    pingsOutstandingMax: options.leafPingsOutstandingMax ?? options.pingsOutstandingMax,
     reconnectMs: options.leafReconnectMs ?? RECONNECT_MS_DEFAULT,
     versionMin: options.leafVersionMin,
     isolatesLinks: options.leafIsolation === true,

@@ -115,10 +115,25 @@ test.each([
   [`leafnodes { port: -1, ${MAPPED} }`, []],
   [
     "leafnodes { listen: '127.0.0.1:-1' }, websocket { port: -1, no_tls: true, authorization { token: t } }",
-    ["WebSocket leaf node"],
+    [],
   ],
 ])("with %s, the ports that are open to all are %j", async (config, ports) => {
   const { options } = await settle(config);
   const warnings = openPortWarnings(options, new Authenticator(options, random));
   expect(warnings.map((warning) => /^The (.*) port is open on 0.0.0.0/.exec(warning)?.[1])).toEqual(ports);
 });
+
+test.each([
+  ["", "", true],
+  ["", "authorization { token: t }", false],
+  ["tls { cert_file: c, key_file: k, verify: true }", "", false],
+])(
+  "with %j for leaves and %j for WebSocket, a leaf with no login gets in there: %s",
+  async (leaf, websocket, isAdmitted) => {
+    const { options } = await settle(
+      `leafnodes { port: -1\n${leaf} }, websocket { port: -1, no_tls: true\n${websocket} }`,
+    );
+    const verdict = new Authenticator(options, random).claimant({ connectionType: "LEAFNODE_WS" });
+    expect("account" in verdict).toBe(isAdmitted);
+  },
+);

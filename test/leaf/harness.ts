@@ -5,7 +5,7 @@ import { writeFileSync } from "node:fs";
 import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 import { join } from "node:path";
 import type { Msg, NatsConnection, SubscriptionOptions } from "@nats-io/transport-node";
-import { onTestFinished } from "vitest";
+import { expect, onTestFinished } from "vitest";
 import { readConfigFile } from "../../src/config/config-file.js";
 import { EmbeddedNode, freePort, takeSeats, TestCluster } from "../support/cluster.js";
 import { temporaryFolder, until } from "../support/server.js";
@@ -167,4 +167,28 @@ export async function collect(nc: NatsConnection, subject: string, options: Subs
       await nc.flush();
     },
   });
+}
+
+export async function allReach(clients) {
+  await Promise.all(clients.flatMap((from) => clients.map((to) => reach(from, to))));
+}
+
+/** Each plain subscriber gets each message once, in its publisher's order, and so does the queue group as a whole. */
+export async function expectEachOnce(clients, members) {
+  const plain = await Promise.all(clients.map((nc) => collect(nc, "round")));
+  const queued = await Promise.all(members.map((nc) => collect(nc, "round", { queue: "q" })));
+  await allReach(clients);
+  const sent = clients.map((nc, from) => Array.from({ length: 20 }, (_, count) => `${from} ${count}`));
+  for (const [from, nc] of clients.entries()) for (const text of sent[from]) nc.publish("round", text);
+  await allReach(clients);
+  for (const got of plain)
+    expect(clients.map((_, from) => got.texts().filter((text) => text.startsWith(`${from} `)))).toEqual(sent);
+  expect(queued.flatMap((got) => got.texts()).toSorted()).toEqual(sent.flat().toSorted());
+  for (const got of [...plain, ...queued]) await got.stop();
+}
+
+export async function freePorts(count: number) {
+  const taken: number[] = [];
+  while (taken.length < count) taken.push(await freePort());
+  return taken;
 }

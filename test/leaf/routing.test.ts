@@ -3,6 +3,9 @@ import { describe, expect, test } from "vitest";
 import { type EmbeddedNode, freePort } from "../support/cluster.js";
 import { testClient, until } from "../support/server.js";
 import {
+  allReach,
+  expectEachOnce,
+  freePorts,
   collect,
   hubAndLeaf,
   hubUrl,
@@ -19,33 +22,9 @@ const clientsOf = (nodes: EmbeddedNode[], options = {}) =>
 const login = (user: string) => ({ user, pass: "secret" });
 const user = (name: string) => `users: [{ user: ${name}, password: secret }]`;
 
-async function allReach(clients) {
-  await Promise.all(clients.flatMap((from) => clients.map((to) => reach(from, to))));
-}
-
-/** Each plain subscriber gets each message once, in its publisher's order, and so does the queue group as a whole. */
-async function expectEachOnce(clients, members) {
-  const plain = await Promise.all(clients.map((nc) => collect(nc, "round")));
-  const queued = await Promise.all(members.map((nc) => collect(nc, "round", { queue: "q" })));
-  await allReach(clients);
-  const sent = clients.map((nc, from) => Array.from({ length: 20 }, (_, count) => `${from} ${count}`));
-  for (const [from, nc] of clients.entries()) for (const text of sent[from]) nc.publish("round", text);
-  await allReach(clients);
-  for (const got of plain)
-    expect(clients.map((_, from) => got.texts().filter((text) => text.startsWith(`${from} `)))).toEqual(sent);
-  expect(queued.flatMap((got) => got.texts()).toSorted()).toEqual(sent.flat().toSorted());
-  for (const got of [...plain, ...queued]) await got.stop();
-}
-
-async function ports(count: number) {
-  const taken: number[] = [];
-  while (taken.length < count) taken.push(await freePort());
-  return taken;
-}
-
 /** Each node of the leaf's cluster is linked to another node of the hub's. */
 async function twoClusters({ hub = "", leaf = "", login = undefined, account = "$G" } = {}) {
-  const listeners = await ports(3);
+  const listeners = await freePorts(3);
   const hubs = await siteCluster(
     "hub",
     3,
@@ -68,7 +47,7 @@ test("between two clusters there is no echo and no duplicate, wherever the membe
 });
 
 test("nor through a chain of leaves, with a cluster in the middle", async () => {
-  const [top, ...middle] = await ports(3);
+  const [top, ...middle] = await freePorts(3);
   const hub = await site("hub", leafnodes({ listen: top }));
   const region = await siteCluster("region", 2, (at) =>
     leafnodes({ listen: middle[at], remotes: [top!], more: "no_advertise: true" }),
@@ -87,7 +66,7 @@ test("nor through a chain of leaves, with a cluster in the middle", async () => 
 });
 
 test("a queue group prefers its own cluster to a link, and weighs leaves by their members", async () => {
-  const listeners = await ports(2);
+  const listeners = await freePorts(2);
   const hubs = await siteCluster("hub", 2, (at) =>
     leafnodes({ listen: listeners[at], more: "no_advertise: true" }),
   );
@@ -110,7 +89,7 @@ test("a queue group prefers its own cluster to a link, and weighs leaves by thei
 });
 
 test("a leaf with two hubs carries nothing from one to the other", async () => {
-  const listeners = await ports(2);
+  const listeners = await freePorts(2);
   const hubs = await Promise.all(listeners.map((port, at) => site(`hub${at}`, leafnodes({ listen: port }))));
   const [first, second, edge] = await clientsOf([
     ...hubs,
@@ -130,7 +109,7 @@ test("a leaf with two hubs carries nothing from one to the other", async () => {
 });
 
 test("a hub may be the one that dials", async () => {
-  const listeners = await ports(2);
+  const listeners = await freePorts(2);
   const leaves = await siteCluster("edge", 2, (at) =>
     leafnodes({ listen: listeners[at], more: "no_advertise: true" }),
   );
@@ -166,14 +145,14 @@ describe("a loop is named, and broken", () => {
   };
 
   test.each([1, 2, 3])("in a ring of %i", async (size) => {
-    const listeners = await ports(size);
+    const listeners = await freePorts(size);
     const configOf = (at: number) =>
       leafnodes({ listen: listeners[at], remotes: [listeners[(at + 1) % size]!] });
     await expectLoop(await Promise.all(listeners.map((_, at) => site(`ring${at}`, configOf(at)))));
   });
 
   test("where two leaves share two hubs", async () => {
-    const listeners = await ports(2);
+    const listeners = await freePorts(2);
     const hubs = await Promise.all(
       listeners.map((port, at) => site(`hub${at}`, leafnodes({ listen: port }))),
     );
@@ -182,7 +161,7 @@ describe("a loop is named, and broken", () => {
   });
 
   test("where a leaf has a remote for each node of one hub", async () => {
-    const listeners = await ports(2);
+    const listeners = await freePorts(2);
     const hubs = await siteCluster("hub", 2, (at) =>
       leafnodes({ listen: listeners[at], more: "no_advertise: true" }),
     );

@@ -19,9 +19,13 @@ export const NATS_SERVERS = (process.env.NATS_SERVERS || "nats-server").split(de
   return { path, version, minor: Number(minor) };
 });
 
-export async function startNatsServer(path: string, { store = temporaryFolder(), config = "" } = {}) {
+export async function startNatsServer(
+  path: string,
+  { store = temporaryFolder(), config = "", domain = "" } = {},
+) {
   const file = join(temporaryFolder(), "nats.conf");
-  writeFileSync(file, `listen: "127.0.0.1:-1"\njetstream { store_dir: ${JSON.stringify(store)} }\n${config}`);
+  const jetstream = `store_dir: ${JSON.stringify(store)}${domain && `, domain: ${domain}`}`;
+  writeFileSync(file, `listen: "127.0.0.1:-1"\njetstream { ${jetstream} }\n${config}`);
   const child = spawn(path, ["-c", file], { stdio: ["ignore", "ignore", "pipe"] });
   const exited = once(child, "close");
   const stop = async (signal: NodeJS.Signals = "SIGTERM") => {

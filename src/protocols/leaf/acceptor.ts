@@ -183,6 +183,7 @@ export class AcceptedLeaf implements HandshakeHandler, PassHolder {
       tls_verify: connection.tlsOffer?.verifiesClients || undefined,
       max_payload: settings.maxPayloadBytes,
       jetstream: settings.jetstream || undefined,
+      cluster: settings.clusterName,
       domain: context.accounts.domain,
       client_id: stats.id,
       compression: "off",

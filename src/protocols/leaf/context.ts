@@ -13,6 +13,8 @@ export interface LeafSettings extends SocketLimits {
   readonly jetstream: boolean;
   readonly maxPayloadBytes: number;
   readonly pingIntervalMs: number;
+  /** Takes its place on the links that this server dials. */
+  readonly dialledPingIntervalMs: number;
   readonly pingsOutstandingMax: number;
   readonly reconnectMs: number;
   readonly versionMin: string | undefined;

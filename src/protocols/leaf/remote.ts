@@ -1,5 +1,5 @@
 import { formatAddress, parseAdvertised } from "../../config/addresses.js";
-import type { HubUrl, LeafRemote } from "../../config/leaf-options.js";
+import { type HubUrl, isWebSocketUrl, type LeafRemote } from "../../config/leaf-options.js";
 import type { Timer } from "../../platform/clock.js";
 import { describeError } from "../../support/errors.js";
 import { ANNOUNCED_VERSION } from "../../support/reference.js";
@@ -106,9 +106,10 @@ export class Remote implements HandshakeHandler {
     const { context, dial } = this.#host;
     const url = (this.#url = this.#urls[this.#turn++ % this.#urls.length]!);
     const abort = (this.#abort = new AbortController());
-    const { greetingTimeoutMs = GREETING_MS_DEFAULT } = this.config;
-    this.#timer = context.clock.after(greetingTimeoutMs, () => {
-      const cause = `it did not answer in ${greetingTimeoutMs} ms`;
+    const { dialTimeoutMs = 0, tls, greetingTimeoutMs = GREETING_MS_DEFAULT } = this.config;
+    const timeoutMs = dialTimeoutMs + (tls?.timeoutMs ?? 0) + greetingTimeoutMs;
+    this.#timer = context.clock.after(timeoutMs, () => {
+      const cause = `it did not answer in ${timeoutMs} ms`;
       if (this.#socket) return this.#socket.close("Stale Connection", cause);
       abort.abort();
       this.#retry(cause, false);
@@ -197,7 +198,7 @@ export class Remote implements HandshakeHandler {
 
   #learnUrls(info: HubInfo): void {
     const url = this.#url!;
-    const told = url.scheme.startsWith("ws") ? info.ws_connect_urls : info.leafnode_urls;
+    const told = isWebSocketUrl(url) ? info.ws_connect_urls : info.leafnode_urls;
     if (this.config.ignoresDiscovered || !told) return;
     const byAddress = new Map(this.config.urls.map((each) => [formatAddress(each), each]));
     for (const text of told.slice(0, HUB_URLS_MAX)) {

@@ -11,8 +11,6 @@ import { type LeafOperations, LeafParser, LINE_BYTES_MAX, STRANGER_LINE_BYTES_MA
 
 /** From the first byte until the link is admitted, which may wait for bcrypt at the hub. */
 const HANDSHAKE_MS_MAX = 30_000;
-/** The end that dials is the one that can mend a dead link, so it looks this often, whatever `ping_interval` says. */
-const DIALLER_PING_INTERVAL_MS_MAX = 10_000;
 /** A link that is still near its limit after publishers have been paced for this long is too slow to wait for. */
 const PACING_MS_MAX = 250;
 
@@ -214,10 +212,8 @@ export class LeafSocket extends ClientSocket implements LeafOperations {
   }
 
   #awaitPing(): Timer {
-    const { pingIntervalMs } = this.#context.settings;
-    const intervalMs = this.isDialled
-      ? Math.min(pingIntervalMs, DIALLER_PING_INTERVAL_MS_MAX)
-      : pingIntervalMs;
+    const { pingIntervalMs, dialledPingIntervalMs } = this.#context.settings;
+    const intervalMs = this.isDialled ? dialledPingIntervalMs : pingIntervalMs;
     return this.#context.clock.after(intervalMs, () => this.#checkLife());
   }
 

@@ -81,6 +81,8 @@ const SKIPS_STREAMS = 4096;
 const FOR_LEAVES = 8192;
 /** It came by a leaf link, whose cluster it names, to a node of format 2 or later. */
 const FROM_LEAF = 16_384;
+/** That link leads to a hub. */
+const FROM_HUB = 32_768;
 
 const NO_QUEUES: readonly QueueShare[] = [];
 
@@ -133,7 +135,7 @@ export class MessageWriter {
     if (share.queues.length > 0) flags |= HAS_QUEUES;
     if (share.shared) flags |= SHARED;
     if (share.leaves) flags |= FOR_LEAVES;
-    if (message.leaf && this.#hasFormat2) flags |= FROM_LEAF;
+    if (message.leaf && this.#hasFormat2) flags |= FROM_LEAF | (message.leaf.isFromHub ? FROM_HUB : 0);
     if (message.skipsStreams) flags |= SKIPS_STREAMS;
     if (!message.origin || message.origin.isServer) flags |= FROM_SERVER;
     const user = message.reply !== "" || message.isPrivate ? message.origin?.user : undefined;
@@ -185,7 +187,8 @@ export class MessageReader implements ArrivedShare {
     this.trace = flags & TRACED ? readSizedText(reader) : undefined;
     if (flags & NEW_USER) this.#user = readSizedText(reader);
     this.user = flags & HAS_USER ? this.#user : undefined;
-    this.leaf = flags & FROM_LEAF ? forwardedArrival(readSizedText(reader)) : undefined;
+    this.leaf =
+      flags & FROM_LEAF ? forwardedArrival(readSizedText(reader), (flags & FROM_HUB) !== 0) : undefined;
     this.leaves = (flags & FOR_LEAVES) !== 0;
     this.isPrivate = (flags & PRIVATE) !== 0;
     this.skipsStreams = (flags & SKIPS_STREAMS) !== 0;
@@ -201,8 +204,8 @@ export class MessageReader implements ArrivedShare {
 }
 
 /** The node that the message entered by has made every choice but which of this node's leaves it skips. */
-function forwardedArrival(cluster: string): LeafArrival {
-  return { cluster, isFromHub: false, queues: undefined, isChosen: true };
+function forwardedArrival(cluster: string, isFromHub: boolean): LeafArrival {
+  return { cluster, isFromHub, queues: undefined, isChosen: true };
 }
 
 function readQueues(reader: ByteReader): QueueShare[] {
