@@ -5,6 +5,7 @@ import { simulateCluster } from "./cluster/simulation.js";
 import { simulateDeadLetters } from "./dead-letters.js";
 import { simulateFlood } from "./flood.js";
 import { simulateImports } from "./imports.js";
+import { simulateLeaves } from "./leaves.js";
 import { simulateMirrors } from "./mirrors.js";
 import { simulateMqtt } from "./mqtt.js";
 import { World } from "./platform/index.js";
@@ -33,6 +34,7 @@ export const FEATURES: Readonly<Record<string, (site: Site) => Promise<void>>> =
   "dead-letters": simulateDeadLetters,
   flood: simulateFlood,
   imports: simulateImports,
+  leaves: simulateLeaves,
   mirrors: simulateMirrors,
   mqtt: simulateMqtt,
   quarantine: simulateQuarantine,

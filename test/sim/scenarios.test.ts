@@ -4,8 +4,13 @@ import { CATALOG_GROUP } from "../../src/node/definition.js";
 import { Rig, storeOf, TUNING } from "../cluster/repair-fixture.js";
 import { Bench, range } from "../durability/bench.js";
 import { statusOf } from "./client/jetstream.js";
+import { outgoing } from "./client/visitor.js";
+import { addLeaf } from "./leaves.js";
 import { ErrorCode } from "./model/answers.js";
+import { World } from "./platform/index.js";
 import { filesHolding } from "./remains.js";
+import { Site } from "./site.js";
+import { Trace } from "./trace.js";
 
 test("a server that is stopping does not deny that a stream exists", async () => {
   const bench = await Bench.withStream();
@@ -136,4 +141,35 @@ describe("an erasure waits for a node", () => {
       await rig.request("$JS.API.STREAM.DELETE.S", "", other);
       expect(await erasing).toMatchObject({ success: true, holders: [] });
     }));
+});
+
+test("an ack for a hub's job spares the leaf's job of the same names, while that is still being stored", async () => {
+  const world = new World(1);
+  const hub = new Site(world, 1, new Trace(world, undefined));
+  const leaf = addLeaf(hub, "edge", 1);
+  await world.run(Promise.all([hub.start(), leaf.start()]));
+  for (const [name, site] of Object.entries({ hub, leaf })) {
+    const config = { durable_name: "C", ack_policy: "explicit" };
+    await world.run(site.visitor().create("JOBS", { subjects: [`jobs.${name}`], retention: "workqueue" }));
+    await world.run(site.visitor().api("CONSUMER.CREATE.JOBS.C", { stream_name: "JOBS", config }));
+  }
+  const worker = await world.run(leaf.connect());
+  await world.run(hub.visitor().insist(outgoing("jobs.hub")));
+  await world.advance(5000);
+  const inbox = worker.newInbox();
+  const hubsJob = new Promise<string>((resolve) => worker.subscribe(inbox, ({ reply }) => resolve(reply)));
+  worker.publish(outgoing("$JS.hub.API.CONSUMER.MSG.NEXT.JOBS.C"), inbox);
+  const ackSubject = await world.run(hubsJob);
+
+  worker.publish(outgoing("$JS.API.CONSUMER.MSG.NEXT.JOBS.C"), inbox);
+  await world.advance(1000);
+  leaf.nodes[0].host.machine.disk.stall(500);
+  worker.publish(outgoing("jobs.leaf"));
+  await world.advance(100);
+  worker.publish(outgoing(ackSubject, {}, "+ACK"));
+  await world.advance(2000);
+  const infos = await world.run(
+    Promise.all([hub, leaf].map((site) => site.visitor().api("STREAM.INFO.JOBS"))),
+  );
+  expect(infos.map(({ state }) => state.messages)).toEqual([0, 1]);
 });

@@ -7,8 +7,7 @@ import { checkMemoryIsReturned, checkWrites } from "./bounds.js";
 import { NatsClient } from "./client/nats-client.js";
 import { type Manners, Visitor } from "./client/visitor.js";
 import { checkEndsEmpty, checkHeals, checkIdleCostsNothing, checkReplicasAgree } from "./cluster/checks.js";
-import { Cluster } from "./cluster/cluster.js";
-import { VISITOR_HOST } from "./cluster/faults.js";
+import { Cluster, type ClusterSetup } from "./cluster/cluster.js";
 import { REPLICAS_TO_BEAR_DAMAGE } from "./cluster/operator.js";
 import { type Upset, Upsets } from "./cluster/upsets.js";
 import { Inventory } from "./inventory.js";
@@ -36,9 +35,9 @@ export class Site extends Cluster {
   private onGivenUp = (): void => {};
   private striking: Promise<void> = Promise.resolve();
 
-  constructor(world: World, size: number, trace: Trace) {
-    super(world, trace, size);
-    this.visitorNetwork = world.machine(VISITOR_HOST).boot().network;
+  constructor(world: World, size: number, trace: Trace, setup: ClusterSetup = {}) {
+    super(world, trace, size, setup);
+    this.visitorNetwork = world.machine(this.visitorHost).boot().network;
   }
 
   get hosts(): string[] {
@@ -71,7 +70,7 @@ export class Site extends Cluster {
     );
     await Promise.race([work, givenUp]);
     this.trace.reach("ending", this.isGivenUp ? "a reported loss" : "the workload's own checks");
-    this.world.machine(VISITOR_HOST).kill();
+    this.world.machine(this.visitorHost).kill();
     await this.striking;
     if (this.hasLost) await upsets.calm();
     await checkHeals(this);
@@ -91,6 +90,7 @@ export class Site extends Cluster {
       await Promise.all(this.nodes.map(({ host }) => host.start()));
       return;
     }
+    if (this.neighbours.length > 0) this.upsets.includeLinks();
     this.supervise();
     await checkHeals(this);
   }
@@ -110,12 +110,13 @@ export class Site extends Cluster {
 
   /** Tries servers, or just the one, until one answers. */
   async connect(host?: string): Promise<NatsClient> {
-    while (this.world.machine(VISITOR_HOST).running) {
+    while (this.world.machine(this.visitorHost).running) {
       const address = { host: host ?? this.anyHost(), port: DEFAULT_OPTIONS.port };
-      const connecting = NatsClient.connect(this.visitorNetwork, address, `inbox.${++this.connections}`);
+      const inbox = `${this.qualify("inbox")}.${++this.connections}`;
+      const connecting = NatsClient.connect(this.visitorNetwork, address, inbox);
       const client = await this.within(connecting.catch(() => undefined));
       if (client?.closed === false) {
-        client.mayHearDeposed = this.nodes.length > 1;
+        client.mayHearDeposed = this.nodes.length > 1 || this.neighbours.length > 0;
         return client;
       }
       void connecting.then(
@@ -140,7 +141,7 @@ export class Site extends Cluster {
   /** Never ends once the workload is over, and so stops whatever it has left running. */
   async sleep(durationMs: number): Promise<void> {
     await this.world.sleep(durationMs);
-    if (!this.world.machine(VISITOR_HOST).running) await NEVER;
+    if (!this.world.machine(this.visitorHost).running) await NEVER;
   }
 
   within<T>(work: Promise<T>, waitMs = ANSWER_WAIT_MS): Promise<T | undefined> {
@@ -200,7 +201,9 @@ export class Site extends Cluster {
     const { random, network } = world;
     const { damage, operator } = upsets;
     const first = upsets.draw();
-    if (first.isDamage && !this.bearsDamage) return this.damageOnlyCopy(upsets, first);
+    // Links would go on changing the streams while the damage is being measured.
+    if (first.isDamage && !this.bearsDamage)
+      return this.neighbours.length > 0 ? undefined : this.damageOnlyCopy(upsets, first);
     damage.allowed = this.bearsDamage && !this.isGrowing;
     const roundTripMs = network.delayMs.max + random.pick(this.nodes).host.machine.disk.latencyMs.max;
     await world.sleep((random.integer(0, 100) / 40) * roundTripMs);
@@ -230,8 +233,8 @@ export class Site extends Cluster {
   /** The workload's clients are kept away, so that only the damage can change what the streams hold. */
   private async damageOnlyCopy(upsets: Upsets, upset: Upset): Promise<void> {
     const { network } = this.world;
-    network.partition([VISITOR_HOST], this.hosts);
-    for (const host of this.hosts) network.reset(VISITOR_HOST, host);
+    network.partition([this.visitorHost], this.hosts);
+    for (const host of this.hosts) network.reset(this.visitorHost, host);
     await upsets.calm();
     for (const group of this.groups)
       if (group.replicasWanted < REPLICAS_TO_BEAR_DAMAGE) this.wire.excused.add(group);

@@ -84,10 +84,10 @@ export class NatsClient {
   }
 
   /** Gives a function that unsubscribes, and resolves once nothing more can arrive. */
-  subscribe(subject: string, onMessage: (message: Received) => void): () => Promise<void> {
+  subscribe(subject: string, onMessage: (message: Received) => void, queue?: string): () => Promise<void> {
     const id = String(this.nextId++);
     this.subscriptions.set(id, onMessage);
-    this.sendLine(`SUB ${subject} ${id}`);
+    this.sendLine(`SUB ${queue === undefined ? subject : `${subject} ${queue}`} ${id}`);
     return async () => {
       this.sendLine(`UNSUB ${id}`);
       await this.flush();

@@ -171,11 +171,13 @@ async function idleCost(
   await world.sleep(afterMs);
   trace.note(() => "the cluster should now be idle");
   const writes = (): number => nodes.reduce((sum, { host }) => sum + host.machine.disk.counts.writes, 0);
-  const before = { writes: writes(), frames: wire.sentCount, bytes: world.network.writtenBytes };
+  const sentBytes = (): number =>
+    nodes.reduce((sum, { name }) => sum + world.network.writtenBytesOf(name), 0);
+  const before = { writes: writes(), frames: wire.sentCount, bytes: sentBytes() };
   await world.sleep(forMs);
   if (writes() !== before.writes) return "wrote to a disk";
   if (wire.sentCount !== before.frames) return "sent messages between its nodes";
   const heartbeats = nodes.length * (nodes.length - 1) * (forMs / HEARTBEAT_MS + 1);
-  const bytes = world.network.writtenBytes - before.bytes;
+  const bytes = sentBytes() - before.bytes;
   return bytes > heartbeats * HEADER_BYTES ? `sent ${bytes} bytes, which is more than heartbeats` : undefined;
 }

@@ -12,12 +12,15 @@ import { type Group, isSameStream, Node, type StreamName } from "./node.js";
 import { Wire } from "./wire.js";
 
 export const CLIENT_HOST = "clients";
+const VISITOR_HOST = "visitors";
 const CLUSTER_PORT = 6222;
 const PATIENCE_MS = 40_000;
 const LOOK_AGAIN_MS = 100;
 const CONTAINED_THROW = /It is quarantined|^A fault in /;
 
 export interface ClusterSetup {
+  /** For any cluster of a world but the first. Its hosts' names begin with it. */
+  readonly name?: string;
   /** The founders are each in a zone of their own, and later nodes may share one. */
   readonly isZoned?: boolean;
   /** Each has a user of its own name. Without any, every client is in the global account. */
@@ -27,11 +30,16 @@ export interface ClusterSetup {
 /** The servers of one run, the network between them, and the way in for clients. One server is a cluster of one. */
 export class Cluster {
   readonly wire: Wire;
+  readonly clientHost: string;
+  /** The host of clients that can be cut off without the operator's. */
+  readonly visitorHost: string;
   readonly clientNetwork: Network;
   readonly accounts: readonly string[];
   /** The account that may step the catalog's leader down, and remove a server. */
   readonly systemAccount: string;
   nodes: Node[] = [];
+  /** The clusters at the other ends of its leaf links. */
+  readonly neighbours: Cluster[] = [];
   /** Counts the times that partitions were healed. */
   healings = 0;
   /** Set by a workload that makes a group throw. Any other throw is a bug, however well the server contains it. */
@@ -56,15 +64,17 @@ export class Cluster {
     readonly size: number,
     private readonly setup: ClusterSetup = {},
   ) {
-    const founders = Array.from({ length: size }, (_, index) => `n${index + 1}`);
+    const founders = Array.from({ length: size }, (_, index) => this.qualify(`n${index + 1}`));
     this.wire = new Wire(world, trace);
-    this.clientNetwork = world.machine(CLIENT_HOST).boot().network;
+    this.clientHost = this.qualify(CLIENT_HOST);
+    this.visitorHost = this.qualify(VISITOR_HOST);
+    this.clientNetwork = world.machine(this.clientHost).boot().network;
     this.accounts = setup.accounts ?? [GLOBAL_ACCOUNT_NAME];
     this.systemAccount = setup.accounts ? DEFAULT_SYSTEM_ACCOUNT_NAME : GLOBAL_ACCOUNT_NAME;
     if (setup.accounts) this.configure(accountOptions(setup.accounts));
     if (size > 1) {
       const routes = founders.map((host) => ({ host, port: CLUSTER_PORT, credentials: undefined }));
-      this.configure({ clusterName: "simulated", clusterPort: CLUSTER_PORT, routes });
+      this.configure({ clusterName: setup.name ?? "simulated", clusterPort: CLUSTER_PORT, routes });
     }
     this.complaintWatchers.add((line) => {
       if (!this.plantsThrows && CONTAINED_THROW.test(line)) failRun(world, new Violation(line));
@@ -87,6 +97,11 @@ export class Cluster {
     return this.groups.filter(({ config }) => config !== undefined);
   }
 
+  /** A name that no other cluster of the world has. */
+  qualify(name: string): string {
+    return this.setup.name === undefined ? name : `${this.setup.name}-${name}`;
+  }
+
   /** From each node's next start on. */
   configure(overrides: Overrides): void {
     for (const options of [this.options, ...this.nodes.map((node) => node.options)])
@@ -103,7 +118,7 @@ export class Cluster {
   addNode(): void {
     const { isZoned = false } = this.setup;
     const number = this.everyNode.length + 1;
-    const name = `n${number}`;
+    const name = this.qualify(`n${number}`);
     const zone = `az:${isZoned && number > this.size ? this.world.random.integer(1, number) : number}`;
     const node = new Node(name, zone, this, {
       ...this.options,

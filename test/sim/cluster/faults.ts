@@ -1,11 +1,9 @@
 import type { RaftMessage } from "../../../src/raft/raft.js";
 import { ROOMY_BYTES } from "../platform/device.js";
 import type { SeededRandom, World } from "../platform/index.js";
-import { CLIENT_HOST, type Cluster } from "./cluster.js";
+import type { Cluster } from "./cluster.js";
 import type { Node } from "./node.js";
 
-/** The host of clients that can be cut off without the operator's. */
-export const VISITOR_HOST = "visitors";
 const CLOCK_ERROR_MS_MAX = 10_000;
 /** Past the time after which a node gives its disk up for stalled. */
 const STALL_MS_MAX = 9000;
@@ -57,7 +55,8 @@ export class Faults {
 
   reset(): void {
     const victim = this.drawVictim();
-    for (const name of [CLIENT_HOST, VISITOR_HOST, ...this.cluster.nodes.map((node) => node.name)]) {
+    const { clientHost, visitorHost, nodes } = this.cluster;
+    for (const name of [clientHost, visitorHost, ...nodes.map((node) => node.name)]) {
       if (this.random.chance(0.4)) continue;
       victim.host.note(`has its connections to ${name} reset`);
       this.world.network.reset(victim.name, name);

@@ -3,6 +3,7 @@ import { checkHeals } from "./checks.js";
 import type { Cluster } from "./cluster.js";
 import { Damage } from "./damage.js";
 import { Faults } from "./faults.js";
+import { LinkFaults } from "./link-faults.js";
 import { Operator } from "./operator.js";
 import { Plots } from "./plots.js";
 import type { Workload } from "./workload.js";
@@ -70,6 +71,16 @@ export const UPSETS: readonly Upset[] = [
   { name: "removed server", weight: 1.5, needs: "peers", act: ({ operator }) => operator.removeServer() },
 ];
 
+/** These join the others for a cluster that has leaf links. */
+const LINK_UPSETS: readonly Upset[] = [
+  { name: "cut link", weight: 3, act: ({ links }) => links.cut() },
+  { name: "silent link", weight: 3, act: ({ links }) => links.silence() },
+  { name: "slow link", weight: 3, act: ({ links }) => links.slow() },
+  { name: "stranded link", weight: 2, act: ({ links }) => links.strand() },
+  { name: "link reset in mid-flow", weight: 4, act: ({ links }) => links.resetInFlow() },
+  { name: "power cut as a copy is acknowledged", weight: 4, act: ({ links }) => links.cutPowerAtAck() },
+];
+
 const NO_UPSET: Upset = { name: "none", weight: 0.1, act: () => {} };
 const ROLLBACK: Upset = {
   name: "damage",
@@ -85,6 +96,7 @@ export class Upsets {
   readonly faults: Faults;
   readonly damage: Damage;
   readonly plots: Plots;
+  readonly links: LinkFaults;
   /** A store is copied in one spell of faults, and put back in a later one. */
   readonly rollsBack: boolean;
   /** What the next calm waits for. */
@@ -101,11 +113,16 @@ export class Upsets {
     this.faults = new Faults(cluster);
     this.damage = new Damage(cluster, workloads, this.operator, this.faults);
     this.plots = new Plots(cluster, this.faults, this.damage);
+    this.links = new LinkFaults(cluster, this.faults);
     const hasPeers = cluster.size > 1;
     const possible = UPSETS.filter(({ needs }) => needs === undefined || hasPeers);
     // Each run leaves out some upsets, so that the others come often enough to meet one another.
     this.choices = [NO_UPSET, ...possible.filter(() => random.chance(0.5))];
     this.rollsBack = hasPeers && random.chance(0.15);
+  }
+
+  includeLinks(): void {
+    this.choices.push(...LINK_UPSETS.filter(() => this.random.chance(0.7)));
   }
 
   draw(): Upset {

@@ -6,10 +6,24 @@ import { systemError } from "./system-error.js";
 
 const CONNECT_TIMEOUT_MS = 10_000;
 const LOOPBACK_HOSTS = new Set(["127.0.0.1", "::1", "localhost"]);
+const UNIMPAIRED: readonly Impairment[] = [];
 
 interface Acceptor {
   readonly process: Process;
   readonly onConnection: (connection: Connection) => void;
+}
+
+/** What is wrong with the way from some hosts to others. */
+export interface Impairment {
+  readonly from: readonly string[];
+  readonly to: readonly string[];
+  /** Everything is held back. */
+  readonly isSilent?: boolean;
+  /** A new connection fails at once. */
+  readonly isUnreachable?: boolean;
+  /** Each read waits this much longer, and is no larger than `readBytesMax`. */
+  readonly delayMs?: number;
+  readonly readBytesMax?: number;
 }
 
 /** Connections between machines, whose names are their host names. A listener hears every interface. */
@@ -25,6 +39,10 @@ export class SimulatedNetwork {
   clientBytes = 0;
   /** Names for several hosts, or for none. Any other name stands for itself. */
   readonly names = new Map<string, readonly string[]>();
+  /** Told of each read, once its reader has dealt with it. */
+  readonly readWatchers = new Set<(from: string, to: string, bytes: Buffer) => void>();
+  private readonly writtenBytesByHost = new Map<string, number>();
+  private readonly impairments = new Set<Impairment>();
   private readonly acceptors = new Map<string, Acceptor>();
   private readonly sockets = new Set<Socket>();
   private readonly blocked = new Set<string>();
@@ -52,6 +70,21 @@ export class SimulatedNetwork {
     for (const socket of this.sockets) socket.wake();
   }
 
+  /** It lasts until the result is called, and `heal` does not end it. */
+  impair(impairment: Impairment): () => void {
+    this.impairments.add(impairment);
+    return () => {
+      this.impairments.delete(impairment);
+      for (const socket of this.sockets) socket.wake();
+    };
+  }
+
+  /** The connections between two hosts carry nothing ever again, as when a NAT has forgotten them. New ones work. */
+  strand(host: string, other: string): void {
+    for (const socket of this.socketsOf(host))
+      if (socket.peer.process.host === other) socket.isStranded = socket.peer.isStranded = true;
+  }
+
   /** Breaks every connection between two hosts. What was on its way is lost. */
   reset(host: string, other: string): void {
     for (const socket of this.socketsOf(host)) {
@@ -73,26 +106,45 @@ export class SimulatedNetwork {
   }
 
   carries(from: string, to: string): boolean {
+    if (this.impairments.size > 0 && this.impairmentsOf(from, to).some(({ isSilent }) => isSilent))
+      return false;
     return this.blocked.size === 0 || !this.blocked.has(`${from} ${to}`);
   }
 
   countWrite(host: string, bytes: number): void {
     this.writtenBytes += bytes;
+    this.writtenBytesByHost.set(host, this.writtenBytesOf(host) + bytes);
     if (!this.servers.has(host)) this.clientBytes += bytes;
   }
 
-  drawDelayMs(): number {
-    return this.scheduler.random.spread(this.delayMs.min, this.delayMs.max);
+  writtenBytesOf(host: string): number {
+    return this.writtenBytesByHost.get(host) ?? 0;
   }
 
-  drawChunkBytes(availableBytes: number): number {
+  drawReadDelayMs(from: string, to: string): number {
+    return this.impairmentsOf(from, to).reduce((sum, { delayMs = 0 }) => sum + delayMs, this.drawDelayMs());
+  }
+
+  drawChunkBytes(from: string, to: string, availableBytes: number): number {
     const { random } = this.scheduler;
-    return random.chance(this.splitChance) ? random.integer(1, availableBytes) : availableBytes;
+    return this.impairmentsOf(from, to).reduce(
+      (least, { readBytesMax = Infinity }) => Math.min(least, readBytesMax),
+      random.chance(this.splitChance) ? random.integer(1, availableBytes) : availableBytes,
+    );
   }
 
   forget(socket: Socket): void {
     this.sockets.delete(socket);
     this.sockets.delete(socket.peer);
+  }
+
+  private drawDelayMs(): number {
+    return this.scheduler.random.spread(this.delayMs.min, this.delayMs.max);
+  }
+
+  private impairmentsOf(from: string, to: string): readonly Impairment[] {
+    if (this.impairments.size === 0) return UNIMPAIRED;
+    return [...this.impairments].filter((each) => each.from.includes(from) && each.to.includes(to));
   }
 
   private socketsOf(host: string): Socket[] {
@@ -130,7 +182,9 @@ export class SimulatedNetwork {
     return new Promise((resolve, reject) => {
       process.schedule(this.drawDelayMs(), () => {
         const acceptor = this.acceptors.get(key);
-        if (!this.carries(process.host, host) || !this.carries(host, process.host)) {
+        if (this.impairmentsOf(process.host, host).some(({ isUnreachable }) => isUnreachable)) {
+          reject(systemError("EHOSTUNREACH", key));
+        } else if (!this.carries(process.host, host) || !this.carries(host, process.host)) {
           process.schedule(CONNECT_TIMEOUT_MS, () => reject(systemError("ETIMEDOUT", key)));
         } else if (acceptor === undefined) {
           reject(systemError("ECONNREFUSED", key));

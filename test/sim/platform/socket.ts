@@ -13,6 +13,8 @@ export class Socket implements Connection {
   peer: Socket = this;
   /** The other end will hear of the close, once it has read what was sent. */
   closeSent = false;
+  /** Nothing more reaches it, not even the other end's close. */
+  isStranded = false;
   private state: "open" | "ending" | "closed" = "open";
   private handler: ConnectionHandler | undefined;
   private paused = false;
@@ -74,14 +76,14 @@ export class Socket implements Connection {
   wake(): void {
     if (this.readScheduled || !this.canRead()) return;
     this.readScheduled = true;
-    this.process.schedule(this.network.drawDelayMs(), () => {
+    this.process.schedule(this.network.drawReadDelayMs(this.peer.process.host, this.process.host), () => {
       this.readScheduled = false;
       if (this.canRead()) this.read();
     });
   }
 
   private canRead(): boolean {
-    if (this.state === "closed" || this.paused || this.handler === undefined) return false;
+    if (this.state === "closed" || this.paused || this.isStranded || this.handler === undefined) return false;
     if (this.peer.sentBytes === 0 && !this.peer.closeSent) return false;
     return this.network.carries(this.peer.process.host, this.process.host);
   }
@@ -90,11 +92,14 @@ export class Socket implements Connection {
     const peer = this.peer;
     if (peer.sentBytes === 0) return this.close();
     const available = peer.sent.length === 1 ? peer.sent[0]! : Buffer.concat(peer.sent);
-    const length = this.network.drawChunkBytes(available.length);
+    const [from, to] = [peer.process.host, this.process.host];
+    const length = this.network.drawChunkBytes(from, to, available.length);
     peer.sent = length < available.length ? [available.subarray(length)] : [];
     peer.sentBytes -= length;
     peer.send();
-    this.handler?.onData(length < available.length ? available.subarray(0, length) : available);
+    const bytes = length < available.length ? available.subarray(0, length) : available;
+    this.handler?.onData(bytes);
+    for (const watcher of this.network.readWatchers) watcher(from, to, bytes);
   }
 
   private send(): void {
