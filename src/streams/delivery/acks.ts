@@ -186,6 +186,8 @@ export class AckReader {
   #isAnothers(subject: string, sequence: number): boolean {
     const { router, stream } = this.#host.context;
     if (!router.mayGetForeignAcks) return false;
+    // A message that is still being stored has no time yet, and may be delivered before this ack is applied.
+    if (sequence > stream.log.state.messages.lastSequence) return true;
     const statedMs = this.#host.ackSubjects.stampMsOf(subject);
     const stored = stream.messages.describe(sequence);
     return (
