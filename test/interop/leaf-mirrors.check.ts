@@ -1,0 +1,180 @@
+// Mirrors and sources between Holdfast and each nats-server in `NATS_SERVERS`, with either as the hub and the origin.
+import { cpSync, rmSync } from "node:fs";
+import { describe, expect, test } from "vitest";
+import { numbered, originAt, streamsOf } from "../leaf/copies.js";
+import { leafnodes, linked, openCable, site } from "../leaf/harness.js";
+import { NATS_SERVERS, startNatsServer } from "../migration/nats-server.js";
+import { freePort } from "../support/cluster.js";
+import { temporaryFolder, until } from "../support/server.js";
+
+const RETENTIONS = ["limits", "workqueue", "interest"];
+const subjects = ["s.>"];
+
+/** Holdfast has the domain `own`, and nats-server `peer`. */
+async function pair(path: string, hub: string) {
+  const port = await freePort();
+  const cable = await openCable(port);
+  const linkOf = (side: string) =>
+    side === hub
+      ? leafnodes({ listen: port, more: "no_advertise: true" })
+      : leafnodes({ remotes: [cable.port], more: "reconnect: 1" });
+  const store = temporaryFolder();
+  const config = `server_name: peer\njetstream { store_dir: ${JSON.stringify(store)}, domain: peer }\n${linkOf("peer")}`;
+  let process = await startNatsServer(path, { store, config });
+  const own = await site("own", `jetstream { domain: own }\n${linkOf("own")}`);
+  await linked(own);
+  const peer = {
+    store,
+    get url() {
+      return process.url;
+    },
+    async restart(meanwhile = () => {}, signal: NodeJS.Signals = "SIGKILL") {
+      await process.stop(signal);
+      meanwhile();
+      process = await startNatsServer(path, { store, config });
+    },
+  };
+  return { own, peer, cable };
+}
+
+type Side = { url: string; restart(): Promise<void> };
+
+/** The taker's stream T sources the giver's S, and M mirrors its R. */
+async function copiesThroughFaults(
+  { giver, taker, cable }: { giver: Side; taker: Side; cable: Awaited<ReturnType<typeof openCable>> },
+  domain: string,
+  retention: string,
+) {
+  let [from, to] = [await streamsOf(giver), await streamsOf(taker)];
+  await from.add("S", { subjects, retention });
+  await from.add("R", { subjects: ["r"], retention });
+  await to.add("T", { sources: [originAt(domain)] });
+  await to.add("M", { mirror: originAt(domain, { name: "R", filter_subject: "r" }) });
+  if (retention !== "limits")
+    for (const name of ["S", "R"]) await until(async () => (await from.consumers(name)).length > 0);
+  let count = 0;
+  const publish = async (more: number, bytes = 0) => {
+    for (const subject of ["s.a", "r"]) await from.publish(numbered(more, count + 1), { subject, bytes });
+    count += more;
+  };
+  for (const fault of [() => cable.cut(), () => taker.restart(), () => giver.restart()]) {
+    await publish(1200, 4000);
+    await until(async () => (await to.count("T")) > count - 1200, 90_000);
+    await fault();
+    [from, to] = [await streamsOf(giver), await streamsOf(taker)];
+    await publish(50);
+    cable.mend();
+  }
+  for (const name of ["T", "M"]) await to.expectCopies(name, numbered(count));
+  if (retention === "limits") return;
+  for (const name of ["S", "R"]) await until(async () => (await from.count(name)) === 0);
+  await to.jsm.streams.delete("M");
+  await to.jsm.streams.update("T", { sources: [] });
+  for (const name of ["S", "R"]) await until(async () => (await from.consumers(name)).length === 0);
+}
+
+describe.each(NATS_SERVERS.filter(({ minor }) => minor >= 10))("nats-server $version", ({ path, minor }) => {
+  const hasSourcing = minor >= 14;
+  const cases = RETENTIONS.map((retention, at) => [retention, at % 2 ? "own" : "peer"]);
+
+  test.each([...cases, ["workqueue", "peer"]])(
+    "Holdfast copies its %s stream, with the hub %s",
+    async (retention, hub) => {
+      const { own, peer, cable } = await pair(path, hub);
+      await copiesThroughFaults({ giver: peer, taker: own, cable }, "peer", retention);
+    },
+  );
+
+  test.each([["limits", "own"], ...(hasSourcing ? cases : cases.slice(0, 1))])(
+    "it copies Holdfast's %s stream, with the hub %s",
+    async (retention, hub) => {
+      const { own, peer, cable } = await pair(path, hub);
+      await copiesThroughFaults({ giver: own, taker: peer, cable }, "own", retention);
+    },
+  );
+
+  test.runIf(!hasSourcing)("it is refused Holdfast's work queue, which keeps its messages", async () => {
+    const { own, peer } = await pair(path, "peer");
+    const [from, to] = [await streamsOf(own), await streamsOf(peer)];
+    await from.add("S", { subjects, retention: "workqueue" });
+    await from.publish(numbered(3));
+    await to.add("T", { sources: [originAt("own")] });
+    await to.expectTrouble("T", /nats-server 2\.14 or later/);
+    expect(await from.bodies("S")).toEqual(numbered(3));
+  });
+
+  test.each(["limits", "workqueue"])(
+    "Holdfast copies what it stores under sequences that it has lost: %s",
+    async (retention) => {
+      const { own, peer, cable } = await pair(path, "own");
+      const to = await streamsOf(own);
+      await (await streamsOf(peer)).add("S", { subjects, retention });
+      await to.add("T", { sources: [originAt("peer")] });
+      await (await streamsOf(peer)).publish(numbered(5));
+      await to.expectCopies("T", numbered(5));
+      const earlier = temporaryFolder();
+      await peer.restart(() => cpSync(peer.store, earlier, { recursive: true }), "SIGTERM");
+      await (await streamsOf(peer)).publish(numbered(5, 6));
+      await to.expectCopies("T", numbered(10));
+      cable.cut();
+      await peer.restart(() => {
+        rmSync(peer.store, { recursive: true });
+        cpSync(earlier, peer.store, { recursive: true });
+      });
+      await (await streamsOf(peer)).publish(numbered(8, 11));
+      cable.mend();
+      await to.expectCopies("T", numbered(18));
+    },
+  );
+
+  test.each(minor >= 15 ? ["peer", "own"] : ["peer"])(
+    "a source reads a stream that %s has made again",
+    async (side) => {
+      const { own, peer, cable } = await pair(path, "peer");
+      const [from, to] = await Promise.all((side === "peer" ? [peer, own] : [own, peer]).map(streamsOf));
+      await from.add("S", { subjects, retention: "workqueue" });
+      await to.add("T", { sources: [originAt(side)] });
+      await from.publish(numbered(3));
+      await to.expectCopies("T", numbered(3));
+      cable.cut();
+      await from.jsm.streams.delete("S");
+      await from.add("S", { subjects, retention: "workqueue" });
+      await from.publish(numbered(5, 4));
+      cable.mend();
+      await to.expectCopies("T", numbered(8));
+    },
+  );
+
+  test.runIf(hasSourcing).each(["peer", "own"])(
+    "a consumer of the user's own on %s is read, and reset",
+    async (side) => {
+      const { own, peer, cable } = await pair(path, "own");
+      const [from, to] = await Promise.all((side === "peer" ? [peer, own] : [own, peer]).map(streamsOf));
+      await from.add("S", { subjects, retention: "workqueue" });
+      const config = { durable_name: "C", deliver_subject: "deliver", ack_policy: "flow_control" };
+      await from.nc.request("$JS.API.CONSUMER.CREATE.S.C", JSON.stringify({ stream_name: "S", config }));
+      await to.add("T", {
+        sources: [originAt(side, { consumer: { name: "C", deliver_subject: "deliver" } })],
+      });
+      await from.publish(numbered(3));
+      await to.expectCopies("T", numbered(3));
+      cable.freeze();
+      await from.publish(numbered(3, 4));
+      cable.cut();
+      cable.mend();
+      await to.expectCopies("T", numbered(6));
+      await until(async () => (await from.count("S")) === 0);
+    },
+  );
+
+  test("Holdfast takes several filters, and a start in time", async () => {
+    const { own, peer } = await pair(path, "peer");
+    const [from, to] = [await streamsOf(peer), await streamsOf(own)];
+    await from.add("S", { subjects });
+    for (const subject of ["s.a", "s.b", "s.c", "s.a"]) await from.publish([subject], { subject });
+    const { timestamp } = await from.jsm.streams.getMessage("S", { seq: 2 });
+    const subject_transforms = [{ src: "s.a", dest: "x.a" }, { src: "s.c" }];
+    await to.add("T", { mirror: originAt("peer", { subject_transforms, opt_start_time: timestamp }) });
+    await to.expectCopies("T", ["s.c", "s.a"]);
+  });
+});
