@@ -2,7 +2,7 @@
 import { cpSync, rmSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { numbered, originAt, streamsOf } from "../leaf/copies.js";
-import { leafnodes, linked, openCable, site } from "../leaf/harness.js";
+import { hubUrl, leafnodes, linked, openCable, site } from "../leaf/harness.js";
 import { NATS_SERVERS, startNatsServer } from "../migration/nats-server.js";
 import { freePort } from "../support/cluster.js";
 import { temporaryFolder, until } from "../support/server.js";
@@ -11,13 +11,13 @@ const RETENTIONS = ["limits", "workqueue", "interest"];
 const subjects = ["s.>"];
 
 /** Holdfast has the domain `own`, and nats-server `peer`. */
-async function pair(path: string, hub: string) {
+async function pair(path: string, hub: string, remoteSettings = "") {
   const port = await freePort();
   const cable = await openCable(port);
   const linkOf = (side: string) =>
     side === hub
-      ? leafnodes({ listen: port, more: "no_advertise: true" })
-      : leafnodes({ remotes: [cable.port], more: "reconnect: 1" });
+      ? leafnodes({ listen: port, more: `advertise: "127.0.0.1:${cable.port}"` })
+      : leafnodes({ remotes: [`url: ${hubUrl(cable.port)}\n${remoteSettings}`], more: "reconnect: 1" });
   const store = temporaryFolder();
   const config = `server_name: peer\njetstream { store_dir: ${JSON.stringify(store)}, domain: peer }\n${linkOf("peer")}`;
   let process = await startNatsServer(path, { store, config });
@@ -85,7 +85,7 @@ describe.each(NATS_SERVERS.filter(({ minor }) => minor >= 10))("nats-server $ver
     },
   );
 
-  test.each([["limits", "own"], ...(hasSourcing ? cases : cases.slice(0, 1))])(
+  test.each([["limits", "own"], ...(hasSourcing ? cases.slice(1) : cases.slice(0, 1))])(
     "it copies Holdfast's %s stream, with the hub %s",
     async (retention, hub) => {
       const { own, peer, cable } = await pair(path, hub);
@@ -164,6 +164,23 @@ describe.each(NATS_SERVERS.filter(({ minor }) => minor >= 10))("nats-server $ver
       cable.mend();
       await to.expectCopies("T", numbered(6));
       await until(async () => (await from.count("S")) === 0);
+    },
+  );
+
+  test.each(["limits", "workqueue"])(
+    "Holdfast copies a %s stream whose info it may not ask for",
+    async (retention) => {
+      const { own, peer, cable } = await pair(path, "peer", 'deny_exports: ["$JS.peer.API.STREAM.>"]');
+      const [from, to] = [await streamsOf(peer), await streamsOf(own)];
+      await from.add("S", { subjects, retention });
+      await to.add("T", { sources: [originAt("peer")] });
+      for (const first of [1, 4, 7]) {
+        cable.cut();
+        await from.publish(numbered(3, first));
+        cable.mend();
+        await to.expectCopies("T", numbered(first + 2));
+      }
+      await until(async () => (await from.count("S")) === (retention === "limits" ? 9 : 0));
     },
   );
 

@@ -12,8 +12,8 @@ export const originAt = (domain: string, settings = {}) => ({
   ...settings,
 });
 
-export async function streamsOf(server: { url: string }) {
-  const { nc, js, jsm } = await jetstreamClient(server);
+export async function streamsOf(server: { url: string }, login = {}) {
+  const { nc, js, jsm } = await jetstreamClient(server, login);
   const streams = {
     nc,
     jsm,

@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { freePort } from "../support/cluster.js";
 import { until } from "../support/server.js";
 import { numbered, originAt, streamsOf } from "./copies.js";
-import { hubAndLeaf, hubUrl, leafnodes, site, siteCluster } from "./harness.js";
+import { hubAndLeaf, hubUrl, leafnodes, optionsOf, site, siteCluster } from "./harness.js";
 
 const QUEUE = { subjects: ["s.>"], retention: "workqueue" };
 
@@ -74,6 +74,22 @@ test("a link whose user may do only what nats-server's mirrors need is enough", 
   await to.add("T", { mirror: { name: "S", external, filter_subject: "s.a" } });
   await to.expectCopies("T", numbered(3));
   await until(async () => (await from.count("S")) === 1);
+});
+
+test("a source that waits for a link reads another account once a reload imports its API", async () => {
+  const config = (imports: string) => `jetstream {}, no_auth_user: b, accounts {
+    A: { jetstream: enabled, users: [{ user: a, password: p }], exports: [{ service: "$JS.API.>" }, { stream: "down.>" }] }
+    B: { jetstream: enabled, users: [{ user: b, password: p }], imports: [${imports}] }
+  }`;
+  const server = await site("one", config(""));
+  const [from, to] = [await streamsOf(server, { user: "a", pass: "p" }), await streamsOf(server)];
+  await from.add("S", QUEUE);
+  await from.publish(["a"]);
+  await to.add("T", { sources: [{ name: "S", external: { api: "A.API", deliver: "down" } }] });
+  await to.expectTrouble("T", /no service import or leaf link/);
+  const service = `{ service: { account: A, subject: "$JS.API.>" }, to: "A.API.>" }`;
+  await server.reload(optionsOf(config(`${service}, { stream: { account: A, subject: "down.>" } }`)));
+  await to.expectCopies("T", ["a"]);
 });
 
 test("a cluster sources leaves that have the same names, and goes on under each of its leaders", async () => {

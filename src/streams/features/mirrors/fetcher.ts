@@ -86,7 +86,9 @@ export class OriginFetcher {
     this.#stopWatching();
     if (this.#lastRequest) this.#host.fetches.withdraw(this.#lastRequest);
     this.#remote?.stop();
-    if (this.#remote?.mayBeDurable && this.origin.consumer === undefined)
+    const mayBeDurable =
+      this.#remote?.mayBeDurable ?? this.#host.locate(this.#stream, this.origin) === undefined;
+    if (mayBeDurable && this.origin.consumer === undefined)
       this.#host.remotes.deleteIfAbandoned(this.#stream, this.origin, this.#isMirror);
     this.#wakeup.notify();
   }
@@ -213,8 +215,7 @@ export class OriginFetcher {
   }
 
   async #backOff(failure: Refusal): Promise<void> {
-    if (failure.description !== this.#error?.description && failure.code !== ORIGIN_UNAVAILABLE.code)
-      this.#warnOf(failure);
+    if (failure.description !== this.#error?.description) this.#warnOf(failure);
     this.#error = failure;
     this.#backlog = undefined;
     // The catalog notifies when a stream is created, and a seal is for good.
@@ -224,6 +225,7 @@ export class OriginFetcher {
   }
 
   #warnOf(failure: Refusal): void {
+    if (failure.code === ORIGIN_UNAVAILABLE.code) return;
     this.#host.logger.warn(`${this.#title()} is held up: ${failure.description}`);
   }
 

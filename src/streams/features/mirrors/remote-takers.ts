@@ -24,8 +24,8 @@ export function directConsumerFor(
   requested: RequestedConsumer,
   random: Random,
 ): RequestedConsumer | Refusal {
-  const { name, sourcing, ack_policy, durable_name } = requested;
-  if (ack_policy !== "none" || durable_name !== "") return requested;
+  const { name, sourcing, ack_policy, durable_name, deliver_subject } = requested;
+  if (ack_policy !== "none" || durable_name !== "" || deliver_subject === "") return requested;
   const dropsMessages = stream.config.retention !== "limits";
   if (!sourcing || name === "") return dropsMessages ? TAKER_TOO_OLD : requested;
   const existing = stream.consumers.get(name)?.config;

@@ -73,7 +73,11 @@ export class RemoteOrigins {
       probe: call,
       onUnanswered: () => {},
     });
-    if (this.#deletions.size >= ORIGINS_MAX) this.#deletions.values().next().value?.close();
+    for (const [oldest, each] of this.#deletions) {
+      if (this.#deletions.size < ORIGINS_MAX) break;
+      this.#deletions.delete(oldest);
+      each.close();
+    }
     this.#deletions.set(name, api);
     const run = async (): Promise<void> => {
       while (!api.isClosed && !isWanted()) {
@@ -88,7 +92,7 @@ export class RemoteOrigins {
       .catch((error: unknown) => logger.error(`Deleting the consumer ${name} failed: ${describeBug(error)}`))
       .finally(() => {
         api.close();
-        this.#deletions.delete(name);
+        if (this.#deletions.get(name) === api) this.#deletions.delete(name);
       });
   }
 

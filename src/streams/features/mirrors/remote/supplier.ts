@@ -131,6 +131,8 @@ export class RemoteSupplier {
   async #run(): Promise<void> {
     const api = this.#api;
     while (!api.isClosed) {
+      // A reload may have added an import that leads to the origin, which the fetcher then reads by itself.
+      if (this.#demand !== undefined) this.#setup.wake();
       if (!api.begin()) {
         this.#report(this.#unreachable());
         await api.until(() => false);
