@@ -1,6 +1,6 @@
 import { rateOf } from "./load.js";
 import { attempt, median, printHeading, printRow, whole } from "./report.js";
-import { clustered, withCluster, withServer } from "./servers.js";
+import { clustered, withCluster, withLink, withServer } from "./servers.js";
 
 /**
  * Prints each workload's rate on each server, of which Holdfast is the first, and gives the rates by name. The last
@@ -37,7 +37,7 @@ async function measure(workload, servers, { rounds, warm, seconds, dir }) {
       if (workload.skipsSyncingPeer && server.jetstream.sync_interval === "always") continue;
       const running = workload.isClustered
         ? withCluster(clustered(server), dir, run)
-        : withServer(server, dir, run);
+        : (workload.isLinked ? withLink : withServer)(server, dir, run);
       runs[index].push(await running);
     }
   }

@@ -120,12 +120,18 @@ function keepInFlight(sender, listeners, { frames, inFlight, durationMs, count =
 }
 
 /** Counts the publishes that reach every one of the subscribers. */
-export async function fanOut(port, subject, subscriberCount, load) {
+export async function fanOut(
+  port,
+  subject,
+  subscriberCount,
+  load,
+  connectSender = () => RawClient.connect(port),
+) {
   const subscribers = await Promise.all(
     Array.from({ length: subscriberCount }, () => RawClient.connect(port)),
   );
   await Promise.all(subscribers.map((subscriber) => subscriber.subscribe(subject)));
-  return keepInFlight(await RawClient.connect(port), subscribers, load);
+  return keepInFlight(await connectSender(), subscribers, load);
 }
 
 /** Counts the publishes that are answered on a subject under `INBOX`. */

@@ -12,6 +12,7 @@ import { COUNTED, measureCounts } from "./counts.js";
 import { measureDisk } from "./disk.js";
 import { FLOORS, measureFloor } from "./floor.js";
 import { measureLatency, TRIALS } from "./latency.js";
+import { linkWorkloads, measureLeafFleet } from "./leaves.js";
 import { measureMany, SPREADS } from "./many.js";
 import { measureFleet } from "./mqtt/fleet.js";
 import { asMqtt, mosquitto, mqttWorkloads } from "./mqtt/throughput.js";
@@ -42,6 +43,8 @@ const GROUPS = {
   latency: { parts: TRIALS, run: (parts) => measureLatency(parts, { rate: 10_000, ...options }) },
   mqtt: { parts: mqttWorkloads, run: (parts) => compare(parts, mqttServers(), options) },
   "mqtt-fleet": { run: runFleet },
+  link: { parts: linkWorkloads, run: (parts) => compare(parts, natsServers().slice(0, 2), options) },
+  "leaf-fleet": { run: () => measureLeafFleet(natsServers().slice(0, 2), options) },
   soak: { run: () => measureSoak({ rate: 2000, ...options }) },
 };
 const NAMES = Object.entries(GROUPS).flatMap(([name, { parts }]) => [name, ...(parts?.keys() ?? [])]);
@@ -69,6 +72,7 @@ const program = new Command("npm run bench --")
   .option("--minutes <number>", "the length of soak", positive, 30)
   .option("--devices <number>", "how many devices mqtt-fleet connects", count, 5000)
   .option("--steady <number>", "for how many seconds they publish", positive, 10)
+  .option("--leaves <number>", "how many leaves leaf-fleet links to a hub", count, 1000)
   .parse();
 const options = program.opts();
 

@@ -73,6 +73,22 @@ export async function withCluster(describe, parent, body) {
   return startRest();
 }
 
+/** The same with a hub and a leaf like this server, whose domains are `hub` and `leaf`. */
+export async function withLink({ label, command, jetstream }, parent, body) {
+  const address = `${HOST}:${await freePort()}`;
+  const describe = (name, leafnodes) =>
+    natsServer(label, command, { ...jetstream, domain: name }, (port) => ({
+      port,
+      server_name: name,
+      leafnodes,
+    }));
+  return withServer(describe("hub", { listen: address }), parent, (hub) =>
+    withServer(describe("leaf", { remotes: [{ url: `nats://${address}` }] }), parent, (leaf) =>
+      body({ hub, leaf }),
+    ),
+  );
+}
+
 /** For `withCluster`: nodes like this server. */
 export function clustered({ label, command, jetstream }) {
   return (settings) => natsServer(label, command, jetstream, (port) => ({ port, ...settings }));
