@@ -14,6 +14,8 @@ const IDLE_MS = 30_000;
 /** As a Holdfast leaf's. */
 const PING_INTERVAL_MS = 10_000;
 const SOURCED_COUNT = 200_000;
+/** This process is slow to log so many in, and a leaf that timed out would have to be played again. */
+const PATIENT = { authorization: { timeout: 25 } };
 
 /** As `workloads`, for a hub and a leaf of one kind with one link between them. */
 export const linkWorkloads = new Map(
@@ -93,7 +95,12 @@ export async function measureLeafFleet(servers, { leaves: size, rounds, dir }) {
     const runs = servers.map(() => []);
     for (let round = 0; round < rounds; round++)
       for (const [at, { label, command }] of servers.entries()) {
-        const leafnodes = { host: HOST, port: await freePort(), isolate_leafnode_interest: isolates };
+        const leafnodes = {
+          host: HOST,
+          port: await freePort(),
+          isolate_leafnode_interest: isolates,
+          ...PATIENT,
+        };
         const hub = natsServer(label, command, {}, (port) => ({ port, leafnodes }));
         runs[at].push(await withServer(hub, dir, (node) => runFleet(node, leafnodes.port, size)));
       }

@@ -78,6 +78,7 @@ export async function launch(given: Options, logger: Logger, setup: LaunchSetup 
     const dashboard = isWatched ? await import("./dashboard.js") : undefined;
     const onPartsReplaced = (): void => {
       dashboardApi = shown && dashboard?.serveDashboard({ platform, logger }, shown.server, shown.observe);
+      shown?.system.events.watchLeaves();
     };
     const server = await Server.start({
       platform,

@@ -16,7 +16,7 @@ import {
 import { type EmbeddedNode, freePort } from "../support/cluster.js";
 import { jetstreamClient, runExecutable, testClient, until } from "../support/server.js";
 import { dashboardAt } from "./dashboard-api.js";
-import { ACCOUNTS, ask, login, overhear, scrape } from "./harness.js";
+import { ACCOUNTS, ask, login, optionsOf, overhear, scrape } from "./harness.js";
 
 const page = async (node: EmbeddedNode, path: string) => (await node.http(path)).body;
 const seriesOf = (node: EmbeddedNode) => scrape({ get: (path) => fetch(node.monitorUrl + path) });
@@ -226,4 +226,16 @@ test("status and the dashboard cover the links of a whole cluster", async () => 
   expect((await dashboard.read("overview")).attention.filter(isOfLinks)).toMatchObject([
     { about: `Leaf link of $G to nats://127.0.0.1:${port} on shop1, shop2` },
   ]);
+});
+
+test("a server that gets its first remote by a reload announces the link", async () => {
+  const port = await freePort();
+  await site("hub", leafnodes({ listen: port }));
+  const [leaf] = (await siteCluster("shop", 2, () => ACCOUNTS)).nodes as [EmbeddedNode];
+  const events = await overhear(await testClient(leaf, login("sys")), "$SYS.ACCOUNT.A.CONNECT");
+  const { leafRemotes } = optionsOf(ACCOUNTS + leafnodes({ remotes: [`url: ${hubUrl(port)}, account: A`] }));
+  await leaf.reload({ leafRemotes });
+  await until(() => events.length === 1);
+  expect(events[0]!.body.client).toMatchObject({ kind: "Leafnode", name: "hub" });
+  expect((await dashboardAt(leaf.monitorUrl).read("leaf-links")).rows).toMatchObject([{ name: "hub" }]);
 });
