@@ -14,8 +14,8 @@ const IDLE_MS = 30_000;
 /** As a Holdfast leaf's. */
 const PING_INTERVAL_MS = 10_000;
 const SOURCED_COUNT = 200_000;
-/** This process is slow to log so many in, and a leaf that timed out would have to be played again. */
-const PATIENT = { authorization: { timeout: 25 } };
+/** As a nats-server leaf does, when the hub has turned it away or timed it out. */
+const REDIAL_MS = 1000;
 
 /** As `workloads`, for a hub and a leaf of one kind with one link between them. */
 export const linkWorkloads = new Map(
@@ -99,7 +99,6 @@ export async function measureLeafFleet(servers, { leaves: size, rounds, dir }) {
           host: HOST,
           port: await freePort(),
           isolate_leafnode_interest: isolates,
-          ...PATIENT,
         };
         const hub = natsServer(label, command, {}, (port) => ({ port, leafnodes }));
         runs[at].push(await withServer(hub, dir, (node) => runFleet(node, leafnodes.port, size)));
@@ -118,9 +117,8 @@ async function runFleet(hub, port, size) {
   const join = async () => {
     const [startedMs, cpuMs] = [performance.now(), await hub.cpuMs()];
     for (const leaf of leaves) leaf.close();
-    leaves = Array.from({ length: size }, (_, number) => new RawLeaf(port, `leaf${number}`));
     // By the first answer the hub has a leaf's interest. The second follows all that it is told of the others'.
-    await Promise.all(leaves.map((leaf) => leaf.admitted.then(() => leaf.roundTrip())));
+    leaves = await Promise.all(Array.from({ length: size }, (_, number) => linkLeaf(port, `leaf${number}`)));
     await Promise.all(leaves.map((leaf) => leaf.roundTrip()));
     return {
       seconds: (performance.now() - startedMs) / 1000,
@@ -151,6 +149,22 @@ async function runFleet(hub, port, size) {
   }
 }
 
+async function linkLeaf(port, name) {
+  const deadlineMs = performance.now() + PHASE_MS_MAX;
+  for (;;) {
+    const leaf = new RawLeaf(port, name);
+    try {
+      await leaf.admitted;
+      await leaf.roundTrip();
+      return leaf;
+    } catch (error) {
+      leaf.close();
+      if (performance.now() > deadlineMs) throw error;
+      await sleep(REDIAL_MS);
+    }
+  }
+}
+
 /** The least leaf that a hub will take. It looks only for the lines that it has to answer. */
 class RawLeaf {
   admitted;
@@ -164,6 +178,7 @@ class RawLeaf {
     const socket = (this.#socket = connect({ host: HOST, port, noDelay: true }).setEncoding("latin1"));
     this.#failed = once(socket, "close").then(() => Promise.reject(new Error(`The hub hung up on ${name}`)));
     this.#failed.catch(() => {});
+    socket.on("error", () => {});
     const login = {
       name,
       cluster: name,
