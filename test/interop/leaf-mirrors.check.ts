@@ -57,7 +57,7 @@ async function copiesThroughFaults(
     for (const subject of ["s.a", "r"]) await from.publish(numbered(more, count + 1), { subject, bytes });
     count += more;
   };
-  for (const fault of [() => cable.cut(), () => taker.restart(), () => giver.restart()]) {
+  for (const fault of [async () => cable.cut(), () => taker.restart(), () => giver.restart()]) {
     await publish(1200, 4000);
     await until(async () => (await to.count("T")) > count - 1200, 90_000);
     await fault();

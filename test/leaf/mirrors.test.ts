@@ -14,7 +14,12 @@ test.each([
   const [giver, taker] = side === "leaf" ? [leaf, hub] : [hub, leaf];
   await (await streamsOf(giver)).add("S", origin);
   await (await streamsOf(taker)).add("T", copy);
-  const faults = [() => cable.cut(), () => taker.restart(), () => giver.restart(), () => cable.freeze()];
+  const faults = [
+    async () => cable.cut(),
+    () => taker.restart(),
+    () => giver.restart(),
+    async () => cable.freeze(),
+  ];
   for (const [at, fault] of faults.entries()) {
     const to = await streamsOf(taker);
     await (await streamsOf(giver)).publish(numbered(100, 200 * at + 1), { bytes: 20_000 });
