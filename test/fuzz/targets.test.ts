@@ -7,11 +7,12 @@ import * as api from "./targets/api.js";
 import * as archive from "./targets/archive.js";
 import * as cluster from "./targets/cluster.js";
 import * as config from "./targets/config.js";
+import * as leaf from "./targets/leaf.js";
 import * as nats from "./targets/nats.js";
 import * as store from "./targets/store.js";
 import { sampleStore, Site } from "./sample-store.js";
 
-test.each(Object.entries({ api, archive, cluster, config, nats, store }))(
+test.each(Object.entries({ api, archive, cluster, config, leaf, nats, store }))(
   "%s passes its seeds",
   async (_, target) => {
     const seeds = await target.seeds();

@@ -2,12 +2,12 @@
 // meets faults of its own and the links between them fail. All sites use the same names for streams and consumers.
 // The server's module is loaded beforehand, since simulated time does not wait for one.
 import "../../src/server/leaves.js";
-import { GLOBAL_ACCOUNT_NAME } from "../../src/config/access.js";
-import { LEAF_PORT_DEFAULT, type LeafRemote } from "../../src/config/leaf-options.js";
+import { LEAF_PORT_DEFAULT } from "../../src/config/leaf-options.js";
 import { DEFAULT_OPTIONS } from "../../src/config/options.js";
 import type { NatsClient } from "./client/nats-client.js";
 import { outgoing, type Reply, type Visitor } from "./client/visitor.js";
 import { cutLinks } from "./cluster/link-faults.js";
+import { remoteFor } from "./leaf-remote.js";
 import { CopyModel, type Held } from "./model/copy-model.js";
 import type { World } from "./platform/index.js";
 import { Site } from "./site.js";
@@ -324,24 +324,4 @@ function originAt({ domain }: Place, name: string): object {
 /** A padded payload, short enough for a complaint. */
 function abridge(payload: string): string {
   return `${payload.trimEnd()}/${payload.length}`;
-}
-
-function remoteFor(hosts: readonly string[]): LeafRemote {
-  const login = { user: undefined, password: undefined };
-  return {
-    urls: hosts.map((host) => ({ scheme: "nats", host, port: LEAF_PORT_DEFAULT, path: "", ...login })),
-    account: GLOBAL_ACCOUNT_NAME,
-    credentialsFile: undefined,
-    nkeySeed: undefined,
-    denyImports: [],
-    denyExports: [],
-    isHub: false,
-    keepsUrlOrder: false,
-    ignoresDiscovered: false,
-    isolates: false,
-    requestsIsolation: false,
-    greetingTimeoutMs: undefined,
-    tls: undefined,
-    websocketCompression: false,
-  };
 }

@@ -77,7 +77,7 @@ export function seeds(): Buffer[] {
     headerBytes: 32,
     origin: undefined,
   };
-  const share = { shared: true, queues: [{ shared: false, queue: "q" }] };
+  const share = { shared: true, leaves: true, queues: [{ shared: false, queue: "q" }] };
   for (const trace of [undefined, '{"account":"$G","destination":"t","only":false,"hop":"1"}'])
     new MessageWriter(true).write(messages, "$G", "a.b", message, share, trace);
   const data = encodeMembership({ voters: ["a"], learners: ["z"] });
