@@ -58,6 +58,9 @@ export function addLeaf(hub: Site, name: string, size: number): Site {
   for (const node of hub.nodes) node.options.leafAdvertise = { host: node.name, port: undefined };
   // A server without a name is a stranger to its hub each time that it starts.
   if (size === 1 && world.random.chance(0.5)) leaf.configure({ serverName: name });
+  // Only a message's time tells two sites' acks apart, and on one clock two jobs would often share a microsecond.
+  const clockOffsetMs = world.random.pick([-1, 1]) * world.random.spread(500, 10_000);
+  for (const { host } of leaf.nodes) host.machine.clockOffsetMs = clockOffsetMs;
   leaf.neighbours.push(hub);
   hub.neighbours.push(leaf);
   return leaf;

@@ -7,6 +7,7 @@ const SEED_COUNTS = {
   [CORE]: [75, 80],
   backups: [8, 4],
   "dead-letters": [10, 6],
+  leaves: [10, 6],
   mirrors: [4, 2],
   mqtt: [4, 8],
   streaming: [6, 4],
