@@ -3,7 +3,6 @@
 // The server's module is loaded beforehand, since simulated time does not wait for one.
 import "../../src/server/leaves.js";
 import { LEAF_PORT_DEFAULT } from "../../src/config/leaf-options.js";
-import { DEFAULT_OPTIONS } from "../../src/config/options.js";
 import type { NatsClient } from "./client/nats-client.js";
 import { outgoing, type Reply, type Visitor } from "./client/visitor.js";
 import { cutLinks } from "./cluster/link-faults.js";
@@ -20,10 +19,8 @@ const MESSAGES_EACH = 20;
 const JOBS_EACH = 10;
 const DUPLICATE_WINDOW_NS = 3600e9;
 const ACK_WAIT_NS = 2e9;
-/** A leaf takes up to 30 s to give up a link that is dead, and then everything has as long again. */
+/** It takes up to 30 s to give up a link that is dead, and then everything has as long again. */
 const CATCH_UP_MS_MAX = 60_000;
-/** A hub takes this long to give up a link that is dead, and until then sends it a queue group's share. */
-const DEAD_LINK_MS_MAX = DEFAULT_OPTIONS.pingIntervalMs * (DEFAULT_OPTIONS.pingsOutstandingMax + 1);
 /** The streams of each leaf that the hub's `ALL` gathers. */
 const RETENTIONS = { LIMITS: "limits", QUEUE: "workqueue", INTEREST: "interest" };
 const ORIGINS = Object.keys(RETENTIONS);
@@ -104,10 +101,9 @@ class Run {
 
     const calmMs = world.nowMs;
     hub.site.trace.note(() => "every site's faults have ended");
-    await Promise.all([this.checkCopies(), this.checkJobs(), this.broadcasts.checkReachSubscribers()]);
+    await Promise.all([this.checkCopies(), this.checkJobs(), this.broadcasts.checkReachAll()]);
     hub.site.trace.measure("seconds for leaves to catch up", (world.nowMs - calmMs) / 1000);
     this.isOver = true;
-    await this.broadcasts.checkReachGroup();
     await this.checkConsumersGo();
     // What a site is checked for next holds only without links, whose pings and interest cost something.
     for (const { site } of leaves) cutLinks(site, hub.site);
@@ -250,29 +246,20 @@ class Broadcasts {
     return Promise.all(this.places.flatMap(({ site }) => site.hosts.map((host) => this.attend(site, host))));
   }
 
-  checkReachSubscribers(): Promise<void> {
-    return this.checkReach((hosts) => hosts, CATCH_UP_MS_MAX);
-  }
-
-  checkReachGroup(): Promise<void> {
-    const wanted = (hosts: string[]): string[] =>
-      hosts.some((host) => this.members.has(host)) ? [GROUP] : [];
-    return this.checkReach(wanted, DEAD_LINK_MS_MAX);
-  }
-
   /** Messages are lost with a link, so only some round after the last fault has to be whole. */
-  private checkReach(wanted: (hosts: string[]) => string[], patienceMs: number): Promise<void> {
+  checkReachAll(): Promise<void> {
     const { site } = this.places[0]!;
     return site.until(async () => {
       const hosts = this.places.flatMap((place) => place.site.hosts).filter((host) => this.clients.has(host));
+      const wanted = hosts.some((host) => this.members.has(host)) ? [...hosts, GROUP] : hosts;
       const sent = hosts.map((host) => ({ host, receivers: this.send(this.clients.get(host)!) }));
       await this.world.sleep(1000);
       for (const { host, receivers } of sent) {
-        const missed = wanted(hosts).filter((each) => !receivers.has(each));
+        const missed = wanted.filter((each) => !receivers.has(each));
         if (missed.length > 0) return `a message from ${host} does not reach ${missed.join(", ")}`;
       }
       return undefined;
-    }, patienceMs);
+    }, CATCH_UP_MS_MAX);
   }
 
   private async attend(site: Site, host: string): Promise<void> {

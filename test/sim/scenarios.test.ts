@@ -173,3 +173,17 @@ test("an ack for a hub's job spares the leaf's job of the same names, while that
   );
   expect(infos.map(({ state }) => state.messages)).toEqual([0, 1]);
 });
+
+test("a hub gives up a dead link that takes a queue group's share as soon as a leaf would", async () => {
+  const world = new World(1);
+  const hub = new Site(world, 1, new Trace(world, undefined));
+  const leaf = addLeaf(hub, "edge", 1);
+  await world.run(Promise.all([hub.start(), leaf.start()]));
+  (await world.run(leaf.connect())).subscribe("jobs", () => {}, "workers");
+  const links = () => hub.nodes[0].server.parts.leaves.links();
+  await world.advance(60_000);
+  expect(links()).toHaveLength(1);
+  leaf.nodes[0].host.powerCut();
+  await world.advance(31_000);
+  expect(links()).toHaveLength(0);
+});

@@ -260,6 +260,8 @@ export class LeafLink implements TrafficHandler, InterestListener, LeafLinkRepor
       this.#interests.set(key, added);
       if (known === undefined) this.#memory.draw(bytes);
       router.addRemote(added);
+      // A dead link goes on taking a queue group's share from the living, as it does a leaf cluster's API requests.
+      if (queue !== "") this.#socket.watchClosely();
     }
     if (known !== undefined) router.removeRemote(known);
   }

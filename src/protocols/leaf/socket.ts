@@ -39,6 +39,7 @@ export class LeafSocket extends ClientSocket implements LeafOperations {
   #pingedAtMs: number | undefined = undefined;
   #silentIntervals = 0;
   #isHeard = false;
+  #isWatchedClosely = false;
   #wasBlocked = false;
   #pacedSinceMs: number | undefined = undefined;
   #cause: string | undefined = undefined;
@@ -85,6 +86,14 @@ export class LeafSocket extends ClientSocket implements LeafOperations {
     this.#timer.cancel();
     this.#timer = this.#awaitPing();
     this.#ping();
+  }
+
+  /** From now on it is pinged as often as if this end had dialled. */
+  watchClosely(): void {
+    if (this.isDialled || this.#isWatchedClosely || this.stopped) return;
+    this.#isWatchedClosely = true;
+    this.#timer.cancel();
+    this.#timer = this.#awaitPing();
   }
 
   /** Sends protocol text, its line end included. */
@@ -213,7 +222,7 @@ export class LeafSocket extends ClientSocket implements LeafOperations {
 
   #awaitPing(): Timer {
     const { pingIntervalMs, dialledPingIntervalMs } = this.#context.settings;
-    const intervalMs = this.isDialled ? dialledPingIntervalMs : pingIntervalMs;
+    const intervalMs = this.isDialled || this.#isWatchedClosely ? dialledPingIntervalMs : pingIntervalMs;
     return this.#context.clock.after(intervalMs, () => this.#checkLife());
   }
 
