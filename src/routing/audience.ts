@@ -29,7 +29,7 @@ export interface Share {
 /** A share, as the node that is to serve it sees it. */
 export interface ArrivedShare extends Share {
   /** Which subscriptions in no queue group may have the message, if not all of them. */
-  readonly admits: ((subscription: Subscription) => boolean) | undefined;
+  readonly admits: ((subscriber: Subscriber) => boolean) | undefined;
   /** Hears of the subscribers that are congested once they have it, if its sender can wait for them. */
   readonly onCongested: ((endpoint: Endpoint) => void) | undefined;
 }
@@ -117,7 +117,7 @@ export class Fanout {
     const others = arrival.leaves
       ? audiences.flatMap(({ plain }) => plain?.remote.filter(isOwnLeaf) ?? [])
       : [];
-    const served = [...members, ...others];
+    const served = [...members, ...(admits ? others.filter(admits) : others)];
     for (const interest of served) this.#choose(interest);
     this.#dispatch(target, message);
     if (onCongested) for (const { endpoint } of served) if (endpoint?.congested) onCongested(endpoint);

@@ -5,6 +5,7 @@ import { Rig, storeOf, TUNING } from "../cluster/repair-fixture.js";
 import { Bench, range } from "../durability/bench.js";
 import { statusOf } from "./client/jetstream.js";
 import { outgoing } from "./client/visitor.js";
+import { remoteFor } from "./leaf-remote.js";
 import { addLeaf } from "./leaves.js";
 import { ErrorCode } from "./model/answers.js";
 import { World } from "./platform/index.js";
@@ -186,4 +187,30 @@ test("a hub gives up a dead link that takes a queue group's share as soon as a l
   leaf.nodes[0].host.powerCut();
   await world.advance(31_000);
   expect(links()).toHaveLength(0);
+});
+
+test("a message that a hub's node gets late is not sent to a leaf that has moved there meanwhile", async () => {
+  const world = new World(1);
+  const hub = new Site(world, 3, new Trace(world, undefined));
+  const [mover, resident] = [addLeaf(hub, "mover", 1), addLeaf(hub, "resident", 1)];
+  mover.configure({ leafRemotes: [{ ...remoteFor(["n1", "n3"]), keepsUrlOrder: true }] });
+  resident.configure({ leafRemotes: [remoteFor(["n3"])] });
+  await world.run(hub.start());
+  await world.run(Promise.all([mover.start(), resident.start()]));
+  const received = [];
+  for (const [name, leaf] of Object.entries({ mover, resident }))
+    (await world.run(leaf.connect())).subscribe("news", () => received.push(name));
+  const publisher = await world.run(hub.connect("n1"));
+  await world.advance(5000);
+
+  world.network.partition(["n1"], ["n3"]);
+  publisher.publish(outgoing("news"));
+  await world.advance(2000);
+  world.network.impair({ from: mover.hosts, to: ["n1"], isUnreachable: true });
+  world.network.reset(mover.hosts[0], "n1");
+  await world.advance(1000);
+  expect(hub.nodes[2].server.parts.leaves.links()).toHaveLength(2);
+  hub.healNetwork();
+  await world.advance(5000);
+  expect(received).toEqual(["mover", "resident"]);
 });

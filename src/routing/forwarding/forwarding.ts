@@ -106,7 +106,9 @@ export class Forwarding {
         count(subscription, change);
       }),
       router.observeRemote((interest, change) => {
-        if (interest.leaf?.accepts !== undefined && !interest.leaf.isHub) count(interest, change);
+        if (interest.leaf?.accepts === undefined || interest.leaf.isHub) return;
+        if (change > 0) for (const { inbound } of this.#routes.values()) inbound.onSubscribed(interest);
+        count(interest, change);
       }),
     );
   }

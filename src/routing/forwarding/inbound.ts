@@ -4,7 +4,7 @@ import type { Logger } from "../../platform/logger.js";
 import { ByteReader } from "../../support/bytes.js";
 import { describeBug } from "../../support/errors.js";
 import type { Account, Accounts } from "../account.js";
-import { type Endpoint, type LeafEnd, type Subscription, subscriptionBytes } from "../message.js";
+import { type Endpoint, type LeafEnd, type Subscriber, subscriptionBytes } from "../message.js";
 import { RemoteDestination, type RemoteInterest } from "../audience.js";
 import type { ReceiveWindow } from "./flow.js";
 import { type Interest, isForPulls, keyOf, MessageReader, readInterest, type Resume } from "./wire.js";
@@ -48,7 +48,7 @@ export class Inbound {
   #handledEnd = 0;
   #lateEnd = 0;
   /** The subscriptions made since the peer's messages stopped coming on time; undefined while they do. */
-  #newer: WeakSet<Subscription> | undefined = undefined;
+  #newer: WeakSet<Subscriber> | undefined = undefined;
 
   constructor(options: InboundOptions, peer: Peer) {
     this.#options = options;
@@ -73,7 +73,7 @@ export class Inbound {
     for (const interest of this.#all()) if (!interest.silent) this.#put(interest.wants, interest, true);
   }
 
-  onSubscribed(subscription: Subscription): void {
+  onSubscribed(subscription: Subscriber): void {
     this.#newer?.add(subscription);
   }
 
@@ -172,11 +172,12 @@ export class Inbound {
 
   /**
    * A leader that was elected meanwhile may have taken the sender's later messages by another way. A client that
-   * subscribed meanwhile may be one that has come back, which a consumer must begin again for.
+   * subscribed meanwhile may be one that has come back, which a consumer must begin again for. A leaf that
+   * linked meanwhile may have had the message already, by a link to another node.
    */
-  #admitsLate(subscription: Subscription, fromServer: boolean): boolean {
+  #admitsLate(subscription: Subscriber, fromServer: boolean): boolean {
     if (isForPulls(subscription)) return false;
-    if (!subscription.elected && !(fromServer && subscription.endpoint)) return true;
+    if (!subscription.elected && !subscription.leaf && !(fromServer && subscription.endpoint)) return true;
     return this.#newer?.has(subscription) === false;
   }
 
