@@ -67,7 +67,12 @@ async function copiesThroughFaults(
   }
   for (const name of ["T", "M"]) await to.expectCopies(name, numbered(count));
   if (retention === "limits") return;
-  for (const name of ["S", "R"]) await until(async () => (await from.count(name)) === 0);
+  for (const name of ["S", "R"]) {
+    const [consumer] = await from.consumers(name);
+    await until(async () => (await from.jsm.consumers.info(name, consumer)).ack_floor.stream_seq === count);
+    // A nats-server that is killed while it removes acknowledged messages may keep some of them.
+    if (domain === "own") await until(async () => (await from.count(name)) === 0);
+  }
   await to.jsm.streams.delete("M");
   await to.jsm.streams.update("T", { sources: [] });
   for (const name of ["S", "R"]) await until(async () => (await from.consumers(name)).length === 0);
