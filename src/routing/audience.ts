@@ -1,4 +1,4 @@
-import { ACK_PREFIX, ForeignConsumers, mayLeaveAtAll, mayLeaveBy } from "./leaves.js";
+import { AckOwners, isOwnLeaf, mayLeaveAtAll, mayLeaveBy, queuesLeft } from "./leaves.js";
 import type { Endpoint, Message, Reach, Subscriber, Subscription } from "./message.js";
 
 // Routing among several nodes. The node where a message is published decides everything: which nodes get a
@@ -65,13 +65,13 @@ export class RemoteDestination implements Share {
 
 /** Delivers a message on this node, and gathers the shares of the other nodes and the leaf links. */
 export class Fanout {
+  readonly ackOwners = new AckOwners();
   readonly #chosen: RemoteDestination[] = [];
-  readonly #foreignConsumers = new ForeignConsumers();
 
   /** For a message that was published on this node, or came by one of its leaf links. */
   deliver(audiences: readonly Audience[], target: string, message: Message, reach: Reach): boolean {
     const { leaf: arrival } = message;
-    if (arrival) this.#foreignConsumers.note(message);
+    if (arrival) this.ackOwners.noteArrival(message);
     let taken = false;
     let queued = false;
     for (const { plain, queues } of audiences) {
@@ -80,8 +80,8 @@ export class Fanout {
     }
     let picked: RemoteInterest[] | undefined;
     if (queued) {
-      for (const parts of arrival?.queues?.map((queue) => partsOf(audiences, queue)) ??
-        queueGroups(audiences)) {
+      const left = arrival && queuesLeft(arrival);
+      for (const parts of left?.map((queue) => partsOf(audiences, queue)) ?? queueGroups(audiences)) {
         const outcome = serveGroup(parts, target, message, reach);
         if (outcome === true) taken = true;
         else if (outcome) (picked ??= []).push(outcome);
@@ -96,7 +96,7 @@ export class Fanout {
   /** Gives a message that another node has routed to this node's share of its audience. */
   accept(audiences: readonly Audience[], target: string, message: Message, arrival: ArrivedShare): void {
     const { admits, onCongested } = arrival;
-    if (message.leaf) this.#foreignConsumers.note(message);
+    if (message.leaf) this.ackOwners.noteArrival(message);
     for (const { plain } of audiences) {
       // A hub has sent this node a copy of its own, so this one is only for a queue group.
       if (!plain || message.leaf?.isFromHub === true) continue;
@@ -111,11 +111,11 @@ export class Fanout {
     }
     if (unserved === undefined && !arrival.leaves) return;
 
-    const isOwnLeaf = ({ leaf, queue }: RemoteInterest): boolean =>
-      leaf?.accepts !== undefined && !leaf.isHub && mayLeaveBy(leaf, target, message, queue);
-    const members = unserved?.flatMap((parts) => takeTurn(parts, isOwnLeaf) ?? []) ?? [];
+    const mayTake = ({ leaf, queue }: RemoteInterest): boolean =>
+      leaf !== undefined && isOwnLeaf(leaf) && mayLeaveBy(leaf, target, message, queue);
+    const members = unserved?.flatMap((parts) => takeTurn(parts, mayTake) ?? []) ?? [];
     const others = arrival.leaves
-      ? audiences.flatMap(({ plain }) => plain?.remote.filter(isOwnLeaf) ?? [])
+      ? audiences.flatMap(({ plain }) => plain?.remote.filter(mayTake) ?? [])
       : [];
     const served = [...members, ...(admits ? others.filter(admits) : others)];
     for (const interest of served) this.#choose(interest);
@@ -130,9 +130,10 @@ export class Fanout {
       if (!plain) continue;
       for (const interest of plain.remote) {
         const { leaf } = interest;
-        if (staysOnNode && leaf?.accepts === undefined) continue;
+        if (staysOnNode && leaf?.isOwn !== true) continue;
         if (leaf !== undefined) {
-          mayLeave ??= mayLeaveAtAll(target, message, reach) && !this.#isOwnAck(audiences, target);
+          mayLeave ??=
+            mayLeaveAtAll(target, reach) && !this.ackOwners.isOwn(target, () => audiences.some(hasElected));
           if (mayLeave && mayLeaveBy(leaf, target, message, "")) this.#choose(interest);
         } else if (
           isRemoteWithin(interest, reach) &&
@@ -141,14 +142,6 @@ export class Fanout {
           this.#choose(interest);
       }
     }
-  }
-
-  /** Whether it can only be meant for a consumer of this cluster. */
-  #isOwnAck(audiences: readonly Audience[], target: string): boolean {
-    if (!target.startsWith(ACK_PREFIX) || this.#foreignConsumers.has(target)) return false;
-    return audiences.some(
-      ({ plain }) => plain && [...plain.list, ...plain.remote].some(({ elected }) => elected),
-    );
   }
 
   #choose(interest: RemoteInterest): void {
@@ -176,6 +169,10 @@ function waitsFor(interest: RemoteInterest, { list, remote }: Members, message: 
   const hasSuccessor =
     list.some(({ elected }) => elected) || remote.some((each) => each.elected && !each.silent);
   return message.reply === "" && !hasSuccessor;
+}
+
+function hasElected({ plain }: Audience): boolean {
+  return plain !== undefined && [...plain.list, ...plain.remote].some(({ elected }) => elected);
 }
 
 function partsOf(audiences: readonly Audience[], queue: string): Members[] {
@@ -206,11 +203,11 @@ function serveGroup(
   if (deliverToOne(parts, message, reach)) return true;
   const mayTake = (interest: RemoteInterest): boolean =>
     interest.leaf
-      ? mayLeaveAtAll(target, message, reach) && mayLeaveBy(interest.leaf, target, message, interest.queue)
+      ? mayLeaveAtAll(target, reach) && mayLeaveBy(interest.leaf, target, message, interest.queue)
       : isRemoteWithin(interest, reach);
   return (
     takeTurn(parts, isInCluster) ??
-    takeTurn(parts, (each) => each.leaf?.accepts !== undefined && mayTake(each)) ??
+    takeTurn(parts, (each) => each.leaf?.isOwn === true && mayTake(each)) ??
     takeTurn(parts, (each) => !each.silent && mayTake(each)) ??
     takeTurn(parts, mayTake) ??
     false

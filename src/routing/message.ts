@@ -31,12 +31,14 @@ export interface Message {
 
 /** How a message came by a leaf link, which limits where it may go. */
 export interface LeafArrival {
-  /** That of the link's `LeafEnd`. No link with the same one is sent the message. */
+  /** That of the link's `LeafEnd`. No link with the same one is sent the message back. */
   readonly cluster: string;
   /** The hub sends each node of this cluster a copy of its own. */
   readonly isFromHub: boolean;
-  /** The other end has served every other queue group. Undefined if it has served none. */
-  readonly queues: readonly string[] | undefined;
+  /** The queue groups that the other end has left to this one. */
+  readonly queues: readonly string[];
+  /** What has led it elsewhere since, at an account's border. */
+  readonly redirect: "none" | "mapped" | "imported";
   /** Of the copies that this cluster's nodes get, this is the one for what has to be done just once. */
   readonly isChosen: boolean;
 }
@@ -46,8 +48,10 @@ export interface LeafEnd {
   /** The same for every link to one leaf's cluster, and never empty. Each link to a hub has its own. */
   readonly cluster: string;
   readonly isHub: boolean;
-  /** Whether the link would carry the message. Undefined if it is another node's link. */
-  readonly accepts: ((target: string, message: Message, queue: string) => boolean) | undefined;
+  /** The link ends at this node. */
+  readonly isOwn: boolean;
+  /** Whether the link would carry the message. Another node's is taken to. */
+  accepts(target: string, message: Message, queue: string): boolean;
 }
 
 /** Records where a message goes. */

@@ -16,7 +16,7 @@ import {
   type Members,
   type RemoteInterest,
 } from "./audience.js";
-import { afterBorder, afterService } from "./leaves.js";
+import { afterImport, afterMapping } from "./leaves.js";
 import type { Mappings } from "./mappings.js";
 import {
   type Endpoint,
@@ -89,6 +89,7 @@ export class Router {
     const audience = this.#index.get(subscription.subject);
     if (!audience?.remove(subscription)) return;
     if (audience.empty) this.#index.remove(audience);
+    if (this.#hasHadLeaves) this.#fanout.ackOwners.noteRemoval(subscription);
     this.#changed(subscription, -1);
   }
 
@@ -137,6 +138,7 @@ export class Router {
     if (audience.empty) this.#index.remove(audience);
     this.#remoteCount--;
     if (interest.silent && !interest.shared) this.#silentCount--;
+    if (this.#hasHadLeaves) this.#fanout.ackOwners.noteRemoval(interest);
     this.#remoteObservers.notify(interest, -interest.weight);
     this.tellWatchers(interest.subject);
   }
@@ -176,6 +178,19 @@ export class Router {
     const taken = this.route(target, message, "clients", path);
     this.#aim(aimed, outerTarget);
     return taken;
+  }
+
+  /**
+   * As `publishTo`, for another site's delivery, which this account's streams and devices take too. That site cannot tell
+   * their interest from a client's, so it takes a delivery to them as made.
+   */
+  publishToAll(target: string, message: Message): void {
+    const aimed = this.#aimed;
+    const outerTarget = this.#target;
+    this.#aim(message, target);
+    this.#deliver(target, message, "shared");
+    this.border?.cross(target, message, "clients", undefined);
+    this.#aim(aimed, outerTarget);
   }
 
   /** The subscription that `publishTo` would reach, if that is just one, on this node and in this account. */
@@ -359,12 +374,13 @@ export class Router {
   }
 
   #congested(subject: string): Endpoint | undefined {
-    for (const { plain, queues } of this.#index.match(subject)) {
-      const congested = plain && congestedAmong(plain);
+    const audiences = this.#index.match(subject);
+    for (const { plain, queues } of audiences) {
+      const congested = plain && congestedAmong(plain, audiences);
       if (congested) return congested;
       if (!queues) continue;
       for (const members of queues.values()) {
-        const endpoint = congestedAmong(members);
+        const endpoint = congestedAmong(members, audiences);
         if (endpoint) return endpoint;
       }
     }
@@ -426,8 +442,20 @@ function isAnswering({ silent }: RemoteInterest): boolean {
   return !silent;
 }
 
-function congestedAmong({ list, remote }: Members): Endpoint | undefined {
-  return (list.find(isCongested) ?? remote.find(isCongested))?.endpoint;
+function congestedAmong({ list, remote }: Members, audiences: readonly Audience[]): Endpoint | undefined {
+  const local = list.find(isCongested);
+  if (local !== undefined || remote.length === 0) return local?.endpoint;
+  return remote.find((each) => isCongested(each) && !(each.leaf && isOverhearing(each, audiences)))?.endpoint;
+}
+
+/** Whether a sender is more likely to mean another receiver, one that is keeping up, and must not wait for this link. */
+function isOverhearing({ subject: filter }: RemoteInterest, audiences: readonly Audience[]): boolean {
+  const isKeepingUp = ({ endpoint }: Subscriber): boolean => endpoint?.congested === false;
+  return audiences
+    .filter((audience) => isSubjectSubset(audience.filter, filter))
+    .some((audience) =>
+      audience.allMembers().some(({ list, remote }) => list.some(isKeepingUp) || remote.some(isKeepingUp)),
+    );
 }
 
 function isCongested(subscriber: Subscriber): boolean {
@@ -516,7 +544,7 @@ export class Border {
     if (subject === message.subject) return message;
     if (subject === undefined) return undefined;
     message.trace?.note({ type: "sm", to: subject });
-    return message.leaf ? { ...message, subject, leaf: afterBorder(message.leaf) } : { ...message, subject };
+    return message.leaf ? { ...message, subject, leaf: afterMapping(message.leaf) } : { ...message, subject };
   }
 
   /** True if anyone in another account took it. */
@@ -621,7 +649,7 @@ function carry(target: string, message: Message, reach: Reach, path: Path): bool
   if (message.trace?.only === true && !allowsTrace) return true;
   const there = transform.apply(target);
   const moved = renamed(message, target, there);
-  if (message.leaf) moved.leaf = (service ? afterService : afterBorder)(message.leaf);
+  if (message.leaf) moved.leaf = afterImport(message.leaf);
   if (message.trace) {
     moved.trace = allowsTrace ? message.trace : undefined;
     const event = service ? { type: "si", from: target } : { type: "se" };

@@ -10,6 +10,7 @@ import type { DialHub } from "../protocols/leaf/transport.js";
 import { listenFailure } from "./addresses.js";
 import { clusterNameOf } from "./mesh-setup.js";
 import type { ServerBasis, ServerSetup } from "./setup.js";
+import { HOLDFAST_VERSION } from "./version.js";
 
 const RECONNECT_MS_DEFAULT = 1000;
 /** The end that dials is the one that can mend a dead link, so by default it looks at least this often. */
@@ -51,6 +52,7 @@ export function leafSettings(options: ServerOptions, { id, name }: ServerBasis):
   return {
     serverId: id,
     serverName: name,
+    holdfastVersion: HOLDFAST_VERSION,
     clusterName: options.clusterPort === undefined ? undefined : clusterNameOf(options),
     jetstream: options.jetstream,
     maxPayloadBytes: options.maxPayloadBytes,

@@ -231,6 +231,7 @@ export class JetStream {
           platform: { ...platform, clock: stream.log.clock },
           logger,
           router,
+          globalRouter: accounts.global.router,
           advisories,
           alarms: this.#alarms,
           stream,

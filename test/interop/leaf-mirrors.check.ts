@@ -189,6 +189,22 @@ describe.each(NATS_SERVERS.filter(({ minor }) => minor >= 10))("nats-server $ver
     },
   );
 
+  test("a message that it would not pass on stops the copy, and stays in the queue", async () => {
+    const port = await freePort();
+    await startNatsServer(path, { config: `max_payload: 8192\n${leafnodes({ listen: port })}` });
+    const leafOf = async (name: string) =>
+      streamsOf(await site(name, `jetstream { domain: ${name} }\n${leafnodes({ remotes: [port] })}`));
+    const [from, to] = [await leafOf("giver"), await leafOf("taker")];
+    await from.add("S", { subjects, retention: "workqueue" });
+    for (const [body, bytes] of Object.entries({ a: 0, large: 10_000, c: 0 }))
+      await from.publish([body], { bytes });
+    await to.add("T", { sources: [originAt("giver")] });
+    await to.expectTrouble("T", /after sequence 1 .*max_payload/);
+    expect((await from.bodies("S")).slice(-2)).toEqual(["large", "c"]);
+    await from.jsm.streams.deleteMessage("S", 2);
+    await to.expectCopies("T", ["a", "c"]);
+  });
+
   test("Holdfast takes several filters, and a start in time", async () => {
     const { own, peer } = await pair(path, "peer");
     const [from, to] = [await streamsOf(peer), await streamsOf(own)];

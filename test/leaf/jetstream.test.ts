@@ -101,9 +101,54 @@ test("nor for the origin of a mirror, whose messages have the same times", async
   await local.jsm.consumers.add("JOBS", { durable_name: "w", ack_policy: "explicit" });
   await own.js.publish("jobs.a", "both have it");
   await (await own.js.consumers.get("JOBS", "w")).next();
-  await (await (await local.js.consumers.get("JOBS", "w")).next())!.ackAck();
+  const copy = (await (await local.js.consumers.get("JOBS", "w")).next())!;
+  await copy.ackAck();
+  await local.jsm.consumers.delete("JOBS", "w");
+  local.nc.publish(copy.msg.reply);
   await bothReach(own.nc, local.nc);
   expect((await info()).num_ack_pending).toBe(1);
+});
+
+test("nor does an ack for all before it, whose time cannot be checked because the message is gone", async () => {
+  const { own, worker, away, pull } = await streamAcross("hub");
+  const local = await jetstreamClient(away);
+  await local.jsm.streams.add({ name: "JOBS", subjects: ["chores"] });
+  await local.jsm.consumers.add("JOBS", { durable_name: "w", ack_policy: "all", ack_wait: HOUR_NS });
+  for (const text of ["1", "2"]) {
+    await own.js.publish("jobs.a", text);
+    await local.js.publish("chores", text);
+    await (await local.js.consumers.get("JOBS", "w")).next();
+  }
+  await local.jsm.streams.deleteMessage("JOBS", 2);
+  const got = await collect(worker, "work");
+  pull(2);
+  await worker.request((await until(() => got[1])).reply!, "+ACK");
+  expect((await local.jsm.consumers.info("JOBS", "w")).num_ack_pending).toBe(1);
+});
+
+test("a push consumer may deliver to a stream at the other site", async () => {
+  const { own, away } = await streamAcross("edge", { deliver_subject: "inbound", ack_policy: "none" });
+  const far = await jetstreamClient(away);
+  await far.jsm.streams.add({ name: "IN", subjects: ["inbound"] });
+  await own.js.publish("jobs.a", "parcel");
+  const stored = await until(() => far.jsm.streams.getMessage("IN", { seq: 1 }));
+  expect([stored.subject, stored.string()]).toEqual(["jobs.a", "parcel"]);
+});
+
+test("a dead link that overhears a local worker's deliveries does not hold them up", async () => {
+  const { hub, leaf, cable } = await hubAndLeaf({ leaf: 'write_deadline: "1h"\nping_max: 1000' });
+  const [centre, edge] = [await testClient(hub), await jetstreamClient(leaf)];
+  await edge.jsm.streams.add({ name: "S", subjects: ["s"], storage: "memory" });
+  for (let count = 0; count < 40; count++) await edge.js.publish("s", Buffer.alloc(512 * 1024));
+  const got = await collect(edge.nc, "work");
+  await collect(centre, ">");
+  await reach(edge.nc, centre);
+  await edge.jsm.consumers.add("S", { durable_name: "w", ack_policy: "explicit" });
+  await until(() => [...linksOf(leaf)[0]!.subscriptions()].some(({ subject }) => subject === ">"));
+  cable.freeze();
+  edge.nc.publish("$JS.API.CONSUMER.MSG.NEXT.S.w", "40", { reply: "work" });
+  await until(() => got.length === 40);
+  expect(linksOf(leaf)[0]!.pendingBytes).toBeGreaterThan(4 * 1024 * 1024);
 });
 
 test("a stored message cannot be aimed at the other site's API", async () => {

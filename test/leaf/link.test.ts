@@ -6,6 +6,7 @@ import { type EmbeddedNode, freePort } from "../support/cluster.js";
 import { testClient, until } from "../support/server.js";
 import {
   collect,
+  freePorts,
   hubAndLeaf,
   hubUrl,
   leafnodes,
@@ -189,8 +190,9 @@ test.each(["hub", "leaf"])(
     for (const size of [300_000, 1000]) from!.publish("bulk", Buffer.alloc(size));
     await reach(from!, to!);
     expect(got.map(({ data }) => data.length)).toEqual([1000]);
-    expect([linksOf(leaf)[0]!.droppedMessages, remoteOf(leaf).linkCount]).toEqual([1, 1]);
-    expect(leaf.log.join("\n")).toMatch(/bulk has 300000 bytes, and .*max_payload is 1000/);
+    const receiver = smaller === "hub" ? hub : leaf;
+    expect([linksOf(receiver)[0]!.droppedMessages, remoteOf(leaf).linkCount]).toEqual([1, 1]);
+    expect(receiver.log.join("\n")).toMatch(/bulk has 300000 bytes, and .*max_payload is 1000/);
   },
 );
 
@@ -226,4 +228,85 @@ test("a remote that leads to the port for clients says so", async () => {
   const leaf = await site("edge", leafnodes({ remotes: [hub.seat.port] }));
   await until(() => hub.server.stats().totalConnections >= 3);
   expect(remoteOf(leaf).problem).toContain("that is not a port for leaf nodes");
+});
+
+test("an account's limits hold on a link", async () => {
+  const port = await freePort();
+  const account =
+    "accounts { A { users: [{ user: app, password: secret }], limits { max_payload: 10, max_subscriptions: 2 } } }\n";
+  const hub = await site("hub", account + leafnodes({ listen: port }));
+  const got = await collect(await testClient(hub, APP), "x");
+  const raw = await rawLeaf(port, APP);
+  raw.send("LMSG x 11\r\nelevenbytes\r\nLMSG x 2\r\nok\r\nLS+ a\r\nLS+ b\r\nLS+ c\r\n");
+  await raw.closed;
+  expect(raw.heard).toContain("maximum subscriptions exceeded");
+  await until(() => got.length > 0);
+  expect(got.texts()).toEqual(["ok"]);
+});
+
+test("a restricted leaf does not overhear the responses of a service to another account", async () => {
+  const port = await freePort();
+  const accounts = `accounts {
+    SERVICE { exports: [{ service: price }],
+      users: [{ user: service, password: secret }, { user: edge, password: secret, permissions: { subscribe: "commands.>" } }] }
+    APP { users: [{ user: app, password: secret }], imports: [{ service: { account: SERVICE, subject: price } }] }
+  }\n`;
+  const hub = await site("hub", accounts + leafnodes({ listen: port }));
+  const service = await testClient(hub, { user: "service", pass: "secret" });
+  service.subscribe("price", { callback: (_, ask) => void ask.respond("private") });
+  await service.flush();
+  const raw = await rawLeaf(port, { user: "edge", pass: "secret" });
+  raw.send("LS+ _R_.>\r\nLS+ >\r\nPING\r\n");
+  await until(() => raw.heard.includes("PONG"));
+  await (await testClient(hub, APP)).request("price");
+  service.publish("commands.last");
+  await until(() => raw.heard.includes("LMSG commands.last"));
+  expect(raw.heard).not.toContain("private");
+});
+
+test("two leaves of one user cannot open a closed subject by answering each other there", async () => {
+  const port = await freePort();
+  const hub = await site(
+    "hub",
+    withUser('publish: ["ask", "probe.*"], allow_responses: true') + leafnodes({ listen: port }),
+  );
+  const remotes = [`url: ${hubUrl(port, "edge:secret")}`];
+  const [asker, answerer] = await Promise.all(
+    ["a", "b"].map(async (name) => testClient(await site(name, leafnodes({ remotes })))),
+  );
+  const centre = await testClient(hub, APP);
+  const [atHub, atAsker] = [await collect(centre, "closed"), await collect(asker!, "closed")];
+  answerer!.subscribe("ask", { callback: (_, ask) => void ask.respond("answer") });
+  await reach(asker!, answerer!);
+  await reach(answerer!, asker!);
+  asker!.publish("ask", "", { reply: "closed" });
+  await until(() => atAsker.length > 0);
+  await centre.flush();
+  expect(atHub.texts()).toEqual([]);
+});
+
+test("a queue group's weight, however large, does not break the hub's cluster", async () => {
+  const port = await freePort();
+  const { nodes } = await siteCluster("hub", 2, (at) => (at === 0 ? leafnodes({ listen: port }) : ""));
+  const raw = await rawLeaf(port);
+  raw.send("LS+ job q 9999999999\r\n");
+  const other = await testClient(nodes[1]!);
+  await until(() => {
+    other.publish("job");
+    return raw.heard.includes("LMSG job");
+  });
+  expect(raw.heard).toContain("LMSG job | q 0");
+});
+
+test("a leaf that moves to another node of the hub ends its dead link at the first", async () => {
+  const ports = await freePorts(2);
+  const { nodes } = await siteCluster("hub", 2, (at) => leafnodes({ listen: ports[at] }));
+  const old = await rawLeaf(ports[0]!, { remote_account: "A" });
+  await linked(nodes[0]!);
+  // By then the second node knows of the first link, as it would after a real outage.
+  await reach(await testClient(nodes[1]!), await testClient(nodes[0]!));
+  await rawLeaf(ports[1]!, { remote_account: "A" });
+  await old.closed;
+  expect(old.heard).toContain("Duplicate Remote LeafNode Connection");
+  expect(nodes.map((node) => linksOf(node).length)).toEqual([0, 1]);
 });

@@ -48,17 +48,14 @@ test("a source says that its link is down, and its consumer goes once the link i
   expect(await from.bodies("S")).toEqual(["kept"]);
 });
 
-test("a message that is too large for the link stops the copy, and stays in the queue", async () => {
+test("a message above the max_payload of the copy's server is copied", async () => {
   const { hub, leaf } = await hubAndLeaf({ hub: "max_payload: 8192" });
   const [from, to] = [await streamsOf(leaf), await streamsOf(hub)];
   await from.add("S", QUEUE);
   for (const [body, bytes] of Object.entries({ a: 0, large: 10_000, c: 0 }))
     await from.publish([body], { bytes });
   await to.add("T", { sources: [originAt("edge")] });
-  await to.expectTrouble("T", /after sequence 1 .*max_payload/);
-  expect((await from.bodies("S")).slice(-2)).toEqual(["large", "c"]);
-  await from.jsm.streams.deleteMessage("S", 2);
-  await to.expectCopies("T", ["a", "c"]);
+  await to.expectCopies("T", ["a", "large", "c"]);
 });
 
 test("a link whose user may do only what nats-server's mirrors need is enough", async () => {

@@ -151,6 +151,13 @@ describe("a loop is named, and broken", () => {
     await expectLoop(await Promise.all(listeners.map((_, at) => site(`ring${at}`, configOf(at)))));
   });
 
+  test("where links are isolated", async () => {
+    const listeners = await freePorts(3);
+    const configOf = (at: number) =>
+      leafnodes({ listen: listeners[at], remotes: [listeners[(at + 1) % 3]!], more: "isolate: true" });
+    await expectLoop(await Promise.all(listeners.map((_, at) => site(`ring${at}`, configOf(at)))));
+  });
+
   test("where two leaves share two hubs", async () => {
     const listeners = await freePorts(2);
     const hubs = await Promise.all(
@@ -159,14 +166,16 @@ describe("a loop is named, and broken", () => {
     const leaves = await Promise.all(["a", "b"].map((name) => site(name, leafnodes({ remotes: listeners }))));
     await expectLoop([...hubs, ...leaves]);
   });
+});
 
-  test("where a leaf has a remote for each node of one hub", async () => {
-    const listeners = await freePorts(2);
-    const hubs = await siteCluster("hub", 2, (at) =>
-      leafnodes({ listen: listeners[at], more: "no_advertise: true" }),
-    );
-    await expectLoop([...hubs.nodes, await site("edge", leafnodes({ remotes: listeners }))]);
-  });
+test("a leaf that has a remote for each node of one hub is told so", async () => {
+  const listeners = await freePorts(2);
+  const hubs = await siteCluster("hub", 2, (at) =>
+    leafnodes({ listen: listeners[at], more: "no_advertise: true" }),
+  );
+  const leaf = await site("edge", leafnodes({ remotes: listeners }));
+  await until(() => leaf.log.some((line) => line.includes("Duplicate Remote LeafNode Connection")));
+  expect(hubs.nodes.flatMap(({ log }) => log).join("\n")).toContain("has two remotes for this hub");
 });
 
 test("leaves that lead nowhere else are not told of each other's loop subjects", async () => {
@@ -232,7 +241,7 @@ describe("at an account's border", () => {
     await expectBorderCrossed(leaves, await testClient(hubs[0]!));
   });
 
-  test("a leaf can ask a service of its own in another account, by way of the hub", async () => {
+  test("a leaf can reach another of its own accounts, by way of the hub", async () => {
     const port = await freePort();
     await site("hub", SHARING + leafnodes({ listen: port }));
     const remotes = ["linked", "inner"].map(
@@ -243,6 +252,25 @@ describe("at an account's border", () => {
       `accounts { linked { ${user("a")} }, inner { ${user("b")} } }\n${leafnodes({ remotes })}`,
     );
     const [asker, service] = [await testClient(leaf, login("a")), await testClient(leaf, login("b"))];
+    service.subscribe("price", { callback: (_, ask) => void ask.respond("3") });
+    expect((await until(() => asker.request("price", "", { timeout: 500 }))).string()).toBe("3");
+    const news = await collect(service, "news.x");
+    await until(() => {
+      asker.publish("news.x");
+      return news.length > 0;
+    });
+  });
+
+  test("a leaf cluster passes a request from one hub to another, and the response back", async () => {
+    const listeners = await freePorts(2);
+    const hubs = await Promise.all(
+      listeners.map((port, at) => site(`hub${at}`, leafnodes({ listen: port }))),
+    );
+    const remotes = ["LINKED", "INNER"].map(
+      (account, at) => `url: ${hubUrl(listeners[at]!)}, account: ${account}`,
+    );
+    await siteCluster("edge", 2, () => SHARING + leafnodes({ remotes }));
+    const [asker, service] = await clientsOf(hubs);
     service.subscribe("price", { callback: (_, ask) => void ask.respond("3") });
     expect((await until(() => asker.request("price", "", { timeout: 500 }))).string()).toBe("3");
   });

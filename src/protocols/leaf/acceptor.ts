@@ -7,10 +7,10 @@ import { ANNOUNCED_VERSION, API_LEVEL } from "../../support/reference.js";
 import { ErrorText, ProtocolError } from "../nats/control-line.js";
 import type { LeafContext } from "./context.js";
 import { type LeafConnect, LinkErrorText, readLeafConnect } from "./handshake.js";
-import type { LinkTerms } from "./link.js";
 import type { LeafLinks } from "./links.js";
 import { foreseeablePublishes, SubjectGate } from "./policy.js";
 import { type HandshakeHandler, LeafSocket } from "./socket.js";
+import type { LinkTerms } from "./terms.js";
 
 const NONCE_BYTES = 12;
 
@@ -150,10 +150,11 @@ export class AcceptedLeaf implements HandshakeHandler, PassHolder {
       remoteAccount: connect.remote_account ?? "",
       leadsToHub: connect.is_hub === true,
       isIsolated: settings.isolatesLinks || connect.isolate === true,
-      incoming: SubjectGate.of(foreseeablePublishes(options)),
-      outgoing: SubjectGate.of(options.subscribe, connect.deny_pub ?? []),
+      incoming: SubjectGate.ofPublishing(foreseeablePublishes(options)),
+      outgoing: SubjectGate.ofSubscribing(options.subscribe, connect.deny_pub ?? []),
       rights: Rights.of(identity, sockets, () => {}),
-      payloadBytesMax: Infinity,
+      // A leaf does not say what it takes, and is most likely to have the same limit.
+      sentBytesMax: connect.holdfast_version ? Infinity : settings.maxPayloadBytes,
     };
   }
 
@@ -173,6 +174,7 @@ export class AcceptedLeaf implements HandshakeHandler, PassHolder {
       server_id: settings.serverId,
       server_name: settings.serverName,
       version: ANNOUNCED_VERSION,
+      holdfast_version: settings.holdfastVersion,
       proto: 1,
       go: "",
       host: address?.host,

@@ -8,6 +8,7 @@ import type { SocketLimits, Sockets } from "../connection/socket.js";
 export interface LeafSettings extends SocketLimits {
   readonly serverId: string;
   readonly serverName: string;
+  readonly holdfastVersion: string;
   /** Undefined on a standalone server. */
   readonly clusterName: string | undefined;
   readonly jetstream: boolean;

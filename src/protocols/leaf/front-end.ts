@@ -81,7 +81,7 @@ export class LeafFrontEnd implements LeafReports {
   }
 
   links(): LeafLinkReport[] {
-    return this.#links.all();
+    return this.#links.all().map((link) => link.report);
   }
 
   remotes(): LeafRemoteReport[] {

@@ -1,7 +1,7 @@
 // What one account tells its links that it subscribes to. There is one table for all of them, since a table for each
 // would make a hub's memory grow with the square of its leaves.
 import type { Account } from "../../routing/account.js";
-import type { RemoteInterest } from "../../routing/audience.js";
+import { isOwnLeaf } from "../../routing/leaves.js";
 import type { LeafEnd } from "../../routing/message.js";
 import { type AccountPolicy, staysOnSite } from "./policy.js";
 
@@ -34,10 +34,15 @@ class Weights {
   links = 0;
   byCluster: Map<string, number> | undefined = undefined;
 
+  /** Loops have to be found whatever links are otherwise told. */
+  readonly #findsLoops: boolean;
+
   constructor(
     readonly filter: string,
     readonly queue: string,
-  ) {}
+  ) {
+    this.#findsLoops = filter.startsWith(LOOP_PREFIX);
+  }
 
   get isEmpty(): boolean {
     return this.node + this.peers + this.links === 0;
@@ -55,16 +60,9 @@ class Weights {
   /** A hub hears of this node alone, since each of the others has a link of its own. Nobody hears of itself. */
   seenBy({ end, isIsolated }: InterestListener): number {
     const own = this.node + (end.isHub ? 0 : this.peers);
-    if (isIsolated) return own;
-    if (end.isHub && !this.filter.startsWith(LOOP_PREFIX)) return own + this.ownLeaves;
+    if (!this.#findsLoops && isIsolated) return own;
+    if (!this.#findsLoops && end.isHub) return own + this.ownLeaves;
     return own + this.links - (this.byCluster?.get(end.cluster) ?? 0);
-  }
-
-  /** Whether `seenBy` counts this holder. */
-  isSeen(holder: Holder, { end, isIsolated }: InterestListener): boolean {
-    if (typeof holder === "string") return holder === "node" || !end.isHub;
-    if (isIsolated || holder.cluster === end.cluster) return false;
-    return !end.isHub || isOwnLeaf(holder) || this.filter.startsWith(LOOP_PREFIX);
   }
 }
 
@@ -74,8 +72,6 @@ export interface InterestOptions {
   readonly policy: AccountPolicy;
   /** The filters and queues that no subscription stands for. It is asked again after each reload. */
   readonly implied: () => (readonly [filter: string, queue: string])[];
-  /** This server's own subject has come back to another node of its cluster, by a link to that leaf's cluster. */
-  readonly onLoop: (cluster: string) => void;
 }
 
 export class AccountInterest {
@@ -94,7 +90,9 @@ export class AccountInterest {
       account.router.observe(({ subject, queue, endpoint, shared }, change) => {
         if (endpoint !== undefined || shared === true) this.#change(subject, queue, "node", change);
       }),
-      account.router.observeRemote((interest, change) => this.#onRemote(interest, change)),
+      account.router.observeRemote(({ subject, queue, leaf }, change) =>
+        this.#change(subject, queue, leaf ?? "peers", change),
+      ),
       account.watchSettings(() => this.#reviewImplied()),
     ];
   }
@@ -117,11 +115,6 @@ export class AccountInterest {
     for (const stop of this.#stops) stop();
   }
 
-  #onRemote({ subject, queue, leaf }: RemoteInterest, change: number): void {
-    if (subject !== this.#options.loopSubject) this.#change(subject, queue, leaf ?? "peers", change);
-    else if (change > 0 && leaf !== undefined) this.#options.onLoop(leaf.cluster);
-  }
-
   /** The new ones come first, so that no link is told of a gap in one that stays. */
   #reviewImplied(): void {
     const before = this.#implied;
@@ -135,25 +128,22 @@ export class AccountInterest {
     const key = queue === "" ? filter : `${filter} ${queue}`;
     let weights = this.#weights.get(key);
     if (weights === undefined) this.#weights.set(key, (weights = new Weights(filter, queue)));
-    const wasOnNode = weights.node > 0;
+    const isKnownToAll = queue === "" && weights.node > 0 && (holder !== "node" || weights.node + change > 0);
+    const listeners = isKnownToAll ? [] : [...this.#listeners];
+    const before = listeners.map((listener) => weights.seenBy(listener));
     weights.add(holder, change);
     if (weights.isEmpty) this.#weights.delete(key);
-    if (queue === "" && wasOnNode && weights.node > 0) return;
 
     let line: Buffer | undefined;
     let lineWeight = -1;
-    for (const listener of this.#listeners) {
-      if (!weights.isSeen(holder, listener)) continue;
+    for (const [at, listener] of listeners.entries()) {
       const weight = weights.seenBy(listener);
-      if ((queue === "" && weight !== 0 && weight !== change) || !listener.wants(filter, queue)) continue;
+      const isNews = queue === "" ? (weight === 0) !== (before[at] === 0) : weight !== before[at];
+      if (!isNews || !listener.wants(filter, queue)) continue;
       if (line === undefined || weight !== lineWeight) line = interestLine(weights, (lineWeight = weight));
       listener.tell(line);
     }
   }
-}
-
-function isOwnLeaf({ isHub, accepts }: LeafEnd): boolean {
-  return !isHub && accepts !== undefined;
 }
 
 function interestLine({ filter, queue }: Weights, weight: number): Buffer {

@@ -1,22 +1,32 @@
 import { createHash } from "node:crypto";
+import { formatAddress } from "../../config/addresses.js";
 import { type Account, GLOBAL_ACCOUNT_NAME } from "../../routing/account.js";
 import { Watchers } from "../../support/watchers.js";
 import { ErrorText, ProtocolError } from "../nats/control-line.js";
 import type { LeafContext } from "./context.js";
-import { LinkErrorText } from "./handshake.js";
 import { AccountInterest, LOOP_PREFIX } from "./interest.js";
-import { LeafLink, type LinkSite, type LinkTerms } from "./link.js";
+import { LeafLink } from "./link.js";
 import type { AccountPolicy } from "./policy.js";
+import type { LeafLinkReport } from "./report.js";
 import type { LeafSocket } from "./socket.js";
+import type { LinkSite, LinkTerms } from "./terms.js";
+
+const DIGEST_LENGTH = 22;
 
 /** The links that are up, in every account. An account with none costs nothing. */
 export class LeafLinks {
-  readonly watchers = new Watchers<[link: LeafLink, isUp: boolean]>();
+  readonly watchers = new Watchers<[link: LeafLinkReport, isUp: boolean]>();
   readonly #context: LeafContext;
   readonly #byAccount = new Map<Account, AccountLinks>();
+  readonly #byPlace = new Map<string, LeafLink>();
 
   constructor(context: LeafContext) {
     this.#context = context;
+    // A leaf that has lost its way to this node and linked to another has told this one nothing.
+    context.accounts.global.router.observeRemote(({ subject, queue, leaf, silent }, change) => {
+      const link = change > 0 && leaf?.isOwn === false && !silent ? this.#byPlace.get(queue) : undefined;
+      if (link?.presence.subject === subject) link.failAsReplaced();
+    });
   }
 
   all(): LeafLink[] {
@@ -26,44 +36,43 @@ export class LeafLinks {
   /** Ends the link that this one is to replace. Throws a `ProtocolError` if the account has no room for it. */
   makeRoom(terms: LinkTerms): void {
     const { account } = terms;
-    const replaced = this.#byAccount.get(account)?.accepted.get(placeOf(terms));
-    const detail =
-      "a server of the same name has linked again, so the name is in use twice or the link was dead";
-    replaced?.fail(new ProtocolError(LinkErrorText.duplicate, detail));
+    const replaced = this.#byPlace.get(placeOf(terms) ?? "");
+    replaced?.failAsReplaced();
+    // Other nodes would take the two for one link that has lasted, if they overlapped.
+    replaced?.release();
     if ((this.#byAccount.get(account)?.links.size ?? 0) >= account.settings.limits.leafLinksMax)
       throw new ProtocolError(ErrorText.accountFull, `${account.name} is at its max_leafnodes`);
   }
 
   open(socket: LeafSocket, terms: LinkTerms): void {
-    const { account, name, remoteAccount } = terms;
+    const { account } = terms;
     const site = this.#byAccount.get(account) ?? new AccountLinks(this.#context, account);
-    const link = new LeafLink(socket, this.#context, site, terms);
+    const link = new LeafLink(socket, this.#context, site, terms, placeOf(terms));
     this.#byAccount.set(account, site);
+    this.#byPlace.set(link.presence.queue, link);
     site.links.add(link);
-    if (!socket.isDialled && name !== "" && remoteAccount !== "") site.accepted.set(placeOf(terms), link);
     this.#context.logger.info(`${titleOf(link)} is up`);
-    socket.admit(link, (cause) => this.#close(link, cause));
+    socket.admit(link, (cause) => this.#close(site, link, cause));
     site.interest.add(link);
-    this.watchers.notify(link, true);
+    this.watchers.notify(link.report, true);
   }
 
-  #close(link: LeafLink, cause: string): void {
-    const { account } = link.terms;
-    const site = this.#byAccount.get(account);
-    if (site?.links.delete(link) !== true) return;
-    site.accepted.delete(placeOf(link.terms));
+  #close(site: AccountLinks, link: LeafLink, cause: string): void {
+    const { clock, logger } = this.#context;
+    this.#byPlace.delete(link.presence.queue);
+    site.links.delete(link);
     site.interest.remove(link);
     if (site.links.size === 0) {
       site.interest.close();
-      this.#byAccount.delete(account);
+      this.#byAccount.delete(link.terms.account);
     }
-    this.#context.logger[link.stats.reason === "Server Shutdown" ? "info" : "warn"](
+    logger[link.socket.stats.reason === "Server Shutdown" ? "info" : "warn"](
       `${titleOf(link)} is down: ${cause}`,
     );
     // A link may be dropped while a message is being routed by its interest. Until that has gone, it accepts nothing.
-    this.#context.clock.defer(() => {
+    clock.defer(() => {
       link.release();
-      this.watchers.notify(link, false);
+      this.watchers.notify(link.report, false);
     });
   }
 }
@@ -74,26 +83,20 @@ class AccountLinks implements LinkSite {
   readonly choiceQueue: string | undefined;
   readonly interest: AccountInterest;
   readonly links = new Set<LeafLink>();
-  /** Those that the other end dialled, by their place there. */
-  readonly accepted = new Map<string, LeafLink>();
 
   constructor(context: LeafContext, account: Account) {
     const { serverId, clusterName, apiAccounts } = context.settings;
-    const digest = createHash("sha256").update(`${serverId} ${account.name}`).digest("base64url");
     this.policy = {
       sharesApi: apiAccounts.has(account.name),
       sharesSystem: account.name !== GLOBAL_ACCOUNT_NAME,
     };
-    this.loopSubject = LOOP_PREFIX + digest.slice(0, 22);
+    this.loopSubject = LOOP_PREFIX + digestOf(serverId, account.name);
     this.choiceQueue = clusterName === undefined ? undefined : `_holdfast_${clusterName}`;
     this.interest = new AccountInterest({
       account,
       policy: this.policy,
       loopSubject: this.loopSubject,
       implied: () => this.#implied(context, account),
-      onLoop: (cluster) => {
-        for (const link of this.links) if (link.end.cluster === cluster) link.failAsLoop();
-      },
     });
   }
 
@@ -111,10 +114,17 @@ class AccountLinks implements LinkSite {
   }
 }
 
-function placeOf({ cluster, name, remoteAccount }: LinkTerms): string {
-  return JSON.stringify([cluster, name, remoteAccount]);
+/** One server has one link between two accounts. Undefined if it has not said enough of itself to tell. */
+function placeOf({ account, cluster, name, remoteAccount }: LinkTerms): string | undefined {
+  if (name === "" || remoteAccount === "") return undefined;
+  return digestOf(account.name, cluster, name, remoteAccount);
 }
 
-function titleOf({ name, account, leadsToHub, host, port }: LeafLink): string {
-  return `The link with the ${leadsToHub ? "hub" : "leaf"} ${name} at ${host}:${port}, in ${account},`;
+function digestOf(...names: string[]): string {
+  return createHash("sha256").update(JSON.stringify(names)).digest("base64url").slice(0, DIGEST_LENGTH);
+}
+
+function titleOf({ terms: { name, account, leadsToHub }, socket }: LeafLink): string {
+  const address = formatAddress(socket.connection.remote);
+  return `The link with the ${leadsToHub ? "hub" : "leaf"} ${name} at ${address}, in ${account.name},`;
 }

@@ -6,6 +6,7 @@
 //   LMSG <subject> | <queue>... <size>
 // HMSG is LMSG with the size of the headers before the size.
 import { PAYLOAD_BYTES_MAX } from "../../config/options.js";
+import { ACK_PREFIX } from "../../routing/leaves.js";
 import { type Endpoint, type Message, messageOf } from "../../routing/message.js";
 import { isValidSubject } from "../../subject/syntax.js";
 import { decodeUtf8, TextCache } from "../../support/text-cache.js";
@@ -43,6 +44,8 @@ export interface LeafOperations {
 export interface LeafParserLimits {
   readonly lineBytesMax: number;
   readonly maxPayloadBytes: number;
+  /** A delivery of any size is read, since a consumer whose worker went on without it might settle it. */
+  readonly takesDeliveries: boolean;
 }
 
 /** Commonest first. */
@@ -142,13 +145,14 @@ export class LeafParser extends FrameReader {
 
   /** The other end may allow larger messages than this one. Closing the link would cost every other message on it. */
   #beginBody(bytes: Buffer, start: number, size: number, isText: boolean): number {
-    const { headerBytes, subject } = this.#message;
-    const { maxPayloadBytes } = this.#limits;
+    const { headerBytes, subject, reply } = this.#message;
+    const { maxPayloadBytes, takesDeliveries } = this.#limits;
     if (size < 0 || headerBytes < 0) throw malformed("a size is not a number");
     if (headerBytes > size) throw malformed("the headers are longer than the message");
     if (size > PAYLOAD_BYTES_MAX + ADDED_BYTES_MAX)
       throw new ProtocolError(ErrorText.payloadTooLarge, `no server allows a message of ${size} bytes`);
-    if (isText && size - headerBytes <= maxPayloadBytes && size <= maxPayloadBytes + ADDED_BYTES_MAX)
+    const fits = size - headerBytes <= maxPayloadBytes && size <= maxPayloadBytes + ADDED_BYTES_MAX;
+    if (isText && (fits || (takesDeliveries && reply.startsWith(ACK_PREFIX))))
       return this.readBody(bytes, start, size);
     this.#operations.onSkipped(
       isText

@@ -10,8 +10,8 @@ const JETSTREAM_SUBJECTS = /^\$(?:JS\.API|KV|OBJ)\./;
 const SYSTEM_SUBJECTS = /^\$SYS\./;
 /** These speak of one server or one cluster, and would mean something else at another. */
 const INNER_SUBJECTS = /^(?:_GR_\.|_STAN\.(?:channel|registry|own)\.|\$NRG\.|\$SYS\.REQ\.USER\.INFO$)/;
-/** The reply subjects that stand for a requester in another account, which nobody can foresee in a list of subjects. */
-const SERVICE_REPLY_PREFIX = "_R_.";
+/** The reply subjects that stand for a requester in another account. As in nats-server, anyone may answer there. */
+const SERVICE_REPLIES = "_R_.>";
 
 export interface AccountPolicy {
   readonly sharesApi: boolean;
@@ -40,10 +40,19 @@ export class SubjectGate {
     this.#denied = deny.filter((rule) => rule === filterOf(rule));
   }
 
-  /** Undefined if it would let everything through. Rules that came from the other end may be malformed. */
-  static of(
+  /** For what goes from the end that logged in. */
+  static ofPublishing(
     rules: SubjectRules | null | undefined,
     alsoDenied: readonly string[] = [],
+  ): SubjectGate | undefined {
+    const allow = rules?.allow && [...rules.allow, SERVICE_REPLIES];
+    return SubjectGate.ofSubscribing({ allow, deny: rules?.deny }, alsoDenied);
+  }
+
+  /** For what goes to it. Undefined if it would let everything through. Rules from the other end may be malformed. */
+  static ofSubscribing(
+    rules: SubjectRules | null | undefined,
+    alsoDenied: readonly string[],
   ): SubjectGate | undefined {
     const isValid = (rule: string): boolean => isValidSubject(filterOf(rule));
     const allow = rules?.allow?.filter(isValid);
@@ -52,12 +61,12 @@ export class SubjectGate {
   }
 
   passes(subject: string): boolean {
-    return subject.startsWith(SERVICE_REPLY_PREFIX) || this.#permissions.mayReceive(subject);
+    return this.#permissions.mayReceive(subject);
   }
 
   /** For a member of this queue group, or with the empty name for a subscriber in none. */
   passesTo(subject: string, queue: string): boolean {
-    return subject.startsWith(SERVICE_REPLY_PREFIX) || this.#permissions.maySubscribe(subject, queue);
+    return this.#permissions.maySubscribe(subject, queue);
   }
 
   denies(subject: string): boolean {
@@ -66,7 +75,7 @@ export class SubjectGate {
 
   /** Whether any subject of the filter might pass. nats-server closes a link that asks for a literal one that cannot. */
   passesSome(filter: string): boolean {
-    if (filter.startsWith(SERVICE_REPLY_PREFIX) || isLiteralSubject(filter)) return this.passes(filter);
+    if (isLiteralSubject(filter)) return this.passes(filter);
     if (this.#denied.some((denied) => isSubjectSubset(filter, denied))) return false;
     return this.#allowed?.some((allowed) => subjectsOverlap(filter, allowed)) ?? true;
   }

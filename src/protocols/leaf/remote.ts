@@ -6,11 +6,11 @@ import { ANNOUNCED_VERSION } from "../../support/reference.js";
 import { ErrorText, ProtocolError } from "../nats/control-line.js";
 import type { LeafContext } from "./context.js";
 import { HUB_URLS_MAX, type HubInfo, LinkErrorText, readHubInfo } from "./handshake.js";
-import type { LinkTerms } from "./link.js";
 import type { LeafLinks } from "./links.js";
 import { SubjectGate } from "./policy.js";
 import type { LeafRemoteReport } from "./report.js";
 import { type HandshakeHandler, LeafSocket } from "./socket.js";
+import type { LinkTerms } from "./terms.js";
 import type { DialHub, HubConnection, Signer } from "./transport.js";
 
 const GREETING_MS_DEFAULT = 5000;
@@ -99,7 +99,7 @@ export class Remote implements HandshakeHandler {
       this.#logged.add(cause);
       if (clock.monotonicMs() >= linkedAtMs + STEADY_MS) this.#failures = 0;
     }
-    this.#retry(cause, wasGreeted && linkedAtMs === undefined);
+    this.#retry(cause, linkedAtMs === undefined ? wasGreeted : cause.includes(LinkErrorText.duplicate));
   }
 
   #attempt(): void {
@@ -154,6 +154,7 @@ export class Remote implements HandshakeHandler {
       pass: password,
       auth_token: password === undefined ? user : undefined,
       version: ANNOUNCED_VERSION,
+      holdfast_version: settings.holdfastVersion,
       server_id: settings.serverId,
       name: settings.serverName,
       // A hub knows its leaves by their clusters, and so sends a standalone one nothing back by a link that it has left.
@@ -184,10 +185,12 @@ export class Remote implements HandshakeHandler {
       remoteAccount: "",
       leadsToHub: !config.isHub,
       isIsolated: config.isolates || context.settings.isolatesLinks,
-      incoming: SubjectGate.of(admission.import, config.denyImports),
-      outgoing: SubjectGate.of(admission.export, config.denyExports),
+      incoming: SubjectGate.ofSubscribing(admission.import, config.denyImports),
+      outgoing: SubjectGate.ofPublishing(admission.export, config.denyExports),
       rights: undefined,
-      payloadBytesMax: greeting.max_payload || Infinity,
+      sentBytesMax: greeting.holdfast_version
+        ? Infinity
+        : admission.max_payload || greeting.max_payload || Infinity,
     };
     this.#linkedAtMs = context.clock.monotonicMs();
     this.#linkCount++;

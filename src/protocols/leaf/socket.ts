@@ -20,7 +20,10 @@ export interface HandshakeHandler extends Pick<LeafOperations, "onInfo" | "onCon
   onEnd(cause: string): void;
 }
 
-export type TrafficHandler = Pick<LeafOperations, "onInterest" | "onMessage" | "onSkipped">;
+export type TrafficHandler = Pick<LeafOperations, "onInterest" | "onMessage" | "onSkipped"> & {
+  /** Its account's limit. */
+  readonly payloadBytesMax: number;
+};
 
 /** The connection of a leaf link, with the protocol's frames, errors and pings. */
 export class LeafSocket extends ClientSocket implements LeafOperations {
@@ -76,7 +79,11 @@ export class LeafSocket extends ClientSocket implements LeafOperations {
   }
 
   get maxPayloadBytes(): number {
-    return this.#traffic ? this.#context.settings.maxPayloadBytes : 0;
+    return Math.min(this.#context.settings.maxPayloadBytes, this.#traffic?.payloadBytesMax ?? 0);
+  }
+
+  get takesDeliveries(): boolean {
+    return this.#traffic !== undefined;
   }
 
   /** The handshake is over. */

@@ -7,6 +7,7 @@ import type { Clock, Timer } from "../../platform/clock.js";
 import type { Logger } from "../../platform/logger.js";
 import type { Platform } from "../../platform/platform.js";
 import type { Account, Accounts } from "../account.js";
+import { isOwnLeaf } from "../leaves.js";
 import type { Subscriber } from "../message.js";
 import { ReceiveWindow, SlowReaders } from "./flow.js";
 import { Inbound } from "./inbound.js";
@@ -106,7 +107,7 @@ export class Forwarding {
         count(subscription, change);
       }),
       router.observeRemote((interest, change) => {
-        if (interest.leaf?.accepts === undefined || interest.leaf.isHub) return;
+        if (!isOwnLeaf(interest.leaf)) return;
         if (change > 0) for (const { inbound } of this.#routes.values()) inbound.onSubscribed(interest);
         count(interest, change);
       }),

@@ -243,7 +243,9 @@ class PeerInterest implements RemoteInterest, Endpoint {
     this.elected = elected;
     this.leafCluster = leafCluster;
     this.leaf =
-      leafCluster === undefined ? undefined : { cluster: leafCluster, isHub: false, accepts: undefined };
+      leafCluster === undefined
+        ? undefined
+        : { cluster: leafCluster, isHub: false, isOwn: false, accepts: () => true };
     this.endpoint = shared || silent ? undefined : this;
     this.destination = wants.destination;
     this.weight = weight;

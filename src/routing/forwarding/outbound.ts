@@ -6,7 +6,14 @@ import { ByteWriter } from "../../support/bytes.js";
 import type { Endpoint, Message, Subscriber } from "../message.js";
 import type { Share } from "../audience.js";
 import { SendWindow } from "./flow.js";
-import { type Interest, type LocalInterest, MessageWriter, writeInterest, writeResume } from "./wire.js";
+import {
+  type Interest,
+  INTEREST_WEIGHT_MAX,
+  type LocalInterest,
+  MessageWriter,
+  writeInterest,
+  writeResume,
+} from "./wire.js";
 
 const MIB = 1024 * 1024;
 /** A frame leaves once it is this large, so that the link's congestion shows within a turn. */
@@ -138,7 +145,9 @@ export class Outbound {
     if (!this.#link || (interest.leafCluster !== undefined && !this.#link.peer.resumable)) return;
     this.#hasNewInterest ||= interest.weight > 0;
     this.#begin("interest");
-    writeInterest(this.#slab, interest, this.#link.peer.resumable);
+    const told =
+      interest.weight > INTEREST_WEIGHT_MAX ? { ...interest, weight: INTEREST_WEIGHT_MAX } : interest;
+    writeInterest(this.#slab, told, this.#link.peer.resumable);
     this.#end();
   }
 

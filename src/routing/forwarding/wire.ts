@@ -83,6 +83,8 @@ const FOR_LEAVES = 8192;
 const FROM_LEAF = 16_384;
 /** That link leads to a hub. */
 const FROM_HUB = 32_768;
+/** An import has brought it from the account of that link. */
+const IMPORTED = 65_536;
 
 const NO_QUEUES: readonly QueueShare[] = [];
 
@@ -135,7 +137,7 @@ export class MessageWriter {
     if (share.queues.length > 0) flags |= HAS_QUEUES;
     if (share.shared) flags |= SHARED;
     if (share.leaves) flags |= FOR_LEAVES;
-    if (message.leaf && this.#hasFormat2) flags |= FROM_LEAF | (message.leaf.isFromHub ? FROM_HUB : 0);
+    if (message.leaf && this.#hasFormat2) flags |= arrivalFlags(message.leaf);
     if (message.skipsStreams) flags |= SKIPS_STREAMS;
     if (!message.origin || message.origin.isServer) flags |= FROM_SERVER;
     const user = message.reply !== "" || message.isPrivate ? message.origin?.user : undefined;
@@ -187,8 +189,7 @@ export class MessageReader implements ArrivedShare {
     this.trace = flags & TRACED ? readSizedText(reader) : undefined;
     if (flags & NEW_USER) this.#user = readSizedText(reader);
     this.user = flags & HAS_USER ? this.#user : undefined;
-    this.leaf =
-      flags & FROM_LEAF ? forwardedArrival(readSizedText(reader), (flags & FROM_HUB) !== 0) : undefined;
+    this.leaf = flags & FROM_LEAF ? readArrival(reader, flags) : undefined;
     this.leaves = (flags & FOR_LEAVES) !== 0;
     this.isPrivate = (flags & PRIVATE) !== 0;
     this.skipsStreams = (flags & SKIPS_STREAMS) !== 0;
@@ -203,9 +204,14 @@ export class MessageReader implements ArrivedShare {
   }
 }
 
-/** The node that the message entered by has made every choice but which of this node's leaves it skips. */
-function forwardedArrival(cluster: string, isFromHub: boolean): LeafArrival {
-  return { cluster, isFromHub, queues: undefined, isChosen: true };
+function arrivalFlags({ isFromHub, redirect }: LeafArrival): number {
+  return FROM_LEAF | (isFromHub ? FROM_HUB : 0) | (redirect === "imported" ? IMPORTED : 0);
+}
+
+/** The node that the message entered by has chosen the queue groups already. */
+function readArrival(reader: ByteReader, flags: number): LeafArrival {
+  const [isFromHub, redirect] = [(flags & FROM_HUB) !== 0, flags & IMPORTED ? "imported" : "none"] as const;
+  return { cluster: readSizedText(reader), isFromHub, queues: [], redirect, isChosen: true };
 }
 
 function readQueues(reader: ByteReader): QueueShare[] {
@@ -219,8 +225,8 @@ function readQueues(reader: ByteReader): QueueShare[] {
 // What nodes tell each other of their subscriptions. A frame is a run of records:
 //   kind (a byte: 0 for clients, 1 for shared, 2 for shared and elected, 3 for a leaf), weight, account, subject, queue, [leaf]
 
-/** Far above the members that one node can hold, and low enough that weights add up exactly. */
-const WEIGHT_MAX = 2 ** 32;
+/** Far above the members that one node can hold, and low enough that weights add up exactly. Leaves may claim more. */
+export const INTEREST_WEIGHT_MAX = 2 ** 32;
 const CLIENTS = 0;
 const BY_SERVER = 1;
 const ELECTED = 2;
@@ -322,7 +328,8 @@ export function readInterest(reader: ByteReader): Interest {
     elected,
     weight,
   };
-  if (!Number.isInteger(weight) || weight > WEIGHT_MAX) throw new Error(`interest has a weight of ${weight}`);
+  if (!Number.isInteger(weight) || weight > INTEREST_WEIGHT_MAX)
+    throw new Error(`interest has a weight of ${weight}`);
   if (!isValidSubject(interest.subject)) throw new Error("interest has an invalid subject");
   return interest;
 }

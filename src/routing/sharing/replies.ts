@@ -2,7 +2,7 @@
 // leads back to the requester and nowhere else. The table is on the node where the request was published.
 import type { Permissions } from "../../auth/permissions.js";
 import type { Platform } from "../../platform/platform.js";
-import { afterService } from "../leaves.js";
+import { asOnlyCopy } from "../leaves.js";
 import type { Endpoint, Message, Subscription } from "../message.js";
 import { isCommandSubject } from "../reserved.js";
 import type { Router } from "../router.js";
@@ -160,7 +160,7 @@ export class Replies {
     const subject = message.subject === target ? inbox : message.subject;
     const response = { ...message, subject, reply: this.#replyOf(message, terms) };
     if (response.trace) response.trace = undefined;
-    if (response.leaf) response.leaf = afterService(response.leaf);
+    if (response.leaf) response.leaf = asOnlyCopy(response.leaf);
     if (!pending.isPublic || subject !== inbox) return this.#requesters.publishTo(inbox, response);
     const taken = this.#requesters.deliver(response, "all");
     return this.#requesters.border?.cross(inbox, response, "clients", undefined) === true || taken;

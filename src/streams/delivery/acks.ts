@@ -190,8 +190,15 @@ export class AckReader {
     if (sequence > stream.log.state.messages.lastSequence) return true;
     const statedMs = this.#host.ackSubjects.stampMsOf(subject);
     const stored = stream.messages.describe(sequence);
+    if (statedMs === 0) return false;
+    if (stored !== undefined) return Math.abs(statedMs - timeMsOf(stored)) > STAMP_ERROR_MS_MAX;
+    // With the message gone there is no telling. Ignoring an ack for all before it costs only their redelivery.
+    const { consumer } = this.#host;
+    const { ack_policy } = consumer.config;
     return (
-      statedMs !== 0 && stored !== undefined && Math.abs(statedMs - timeMsOf(stored)) > STAMP_ERROR_MS_MAX
+      ack_policy === "all" &&
+      consumer.ackPendingCount > 0 &&
+      sequence > consumer.progress().ackFloor.streamSequence
     );
   }
 

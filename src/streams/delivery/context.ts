@@ -27,6 +27,8 @@ export interface DeliveryContext {
   readonly platform: Platform;
   readonly logger: Logger;
   readonly router: Router;
+  /** Where leaf links show that they are up. */
+  readonly globalRouter: Router;
   readonly advisories: Advisories;
   readonly alarms?: ServerAlarms;
   readonly stream: Stream;

@@ -12,13 +12,14 @@ export class LinkWatch {
   /** By the cluster at the other end. */
   readonly #stops = new Map<string, () => void>();
 
+  /** The router is the global account's. */
   constructor(router: Router, onLoss: () => void) {
     this.#router = router;
     this.#onLoss = onLoss;
   }
 
   add({ cluster }: LeafArrival): void {
-    if (cluster === "" || this.#stops.has(cluster)) return;
+    if (this.#stops.has(cluster)) return;
     const subject = presenceSubject(cluster);
     const present = (): Subscriber[] =>
       this.#router.subscribers(subject).filter((each) => each.subject === subject);
@@ -26,7 +27,8 @@ export class LinkWatch {
     if (links.length === 0) return;
     const stop = this.#router.watchInterest(subject, () => {
       const now = present();
-      if (links.every((link) => now.includes(link))) return;
+      // A leaf that has moved to another node may pull again before its old link is known to be dead.
+      if (now.length === links.length && links.every((link) => now.includes(link))) return;
       stop();
       this.#stops.delete(cluster);
       this.#onLoss();

@@ -3,6 +3,7 @@
 import type { Cluster } from "../../node/peers/cluster.js";
 import type { Clock, Timer } from "../../platform/clock.js";
 import type { Account } from "../../routing/account.js";
+import { asOnlyCopy } from "../../routing/leaves.js";
 import { type IsRevoked, type Message, requesterOf } from "../../routing/message.js";
 import type { Router } from "../../routing/router.js";
 import { type Directory, LEADER_WAIT_MS } from "../directory.js";
@@ -110,7 +111,8 @@ export class PullRelay {
     if (this.#heldCount >= this.#directory.node.tuning.heldPullsMax) return false;
     const bytes = Buffer.from(payloadText(original));
     // A hub's copies for the other nodes are gone by the time that this one is sent on, so it must reach any node.
-    const message = { ...original, bytes, start: 0, end: bytes.length, headerBytes: 0, leaf: undefined };
+    const leaf = original.leaf && asOnlyCopy(original.leaf);
+    const message = { ...original, bytes, start: 0, end: bytes.length, headerBytes: 0, leaf };
     const timer = this.#clock.after(waitMs, () => {
       this.#release(group, pull);
       then(pull);

@@ -174,7 +174,7 @@ export class PullMode implements DeliveryMode {
   #watchLink(arrival: LeafArrival): void {
     const { context, dispatcher } = this.#host;
     this.#links ??= new LinkWatch(
-      this.#router,
+      context.globalRouter,
       context.stream.log.group.guarded(() => dispatcher.rewind()),
     );
     this.#links.add(arrival);
