@@ -66,7 +66,10 @@ for (const { path, version } of NATS_SERVERS.filter(({ minor }) => minor >= 10))
   test(`Holdfast passes messages between a hub and a leaf of ${version}`, async () => {
     const [top, middle] = await freePorts(2);
     const hub = await startNatsServer(path, { config: leafnodes({ listen: top }) });
-    const region = await site("region", leafnodes({ listen: middle, remotes: [top!] }));
+    const region = await site(
+      "region",
+      leafnodes({ listen: middle, remotes: [top!], more: "no_advertise: true" }),
+    );
     const shop = await startNatsServer(path, { config: leafnodes({ remotes: [middle!] }) });
     const clients = await Promise.all([hub, region, shop].map((server) => testClient(server)));
     for (const member of [clients[0], clients[2]]) await expectEachOnce(clients, [member]);

@@ -59,7 +59,7 @@ export function leafnodes({
 
 /** In quotes. `login` is `user:password`. */
 export function hubUrl(port: number, login?: string) {
-  return `"nats://${login === undefined ? "" : `${login}@`}${HOST}:${port}"`;
+  return `"nats://${login ? `${login}@` : ""}${HOST}:${port}"`;
 }
 
 /** A hub with the domain `hub`, and a leaf with the domain `edge` that reaches it only through the cable. */
@@ -183,7 +183,7 @@ export async function expectEachOnce(clients, members) {
   await allReach(clients);
   for (const got of plain)
     expect(clients.map((_, from) => got.texts().filter((text) => text.startsWith(`${from} `)))).toEqual(sent);
-  expect(queued.flatMap((got) => got.texts()).toSorted()).toEqual(sent.flat().toSorted());
+  expect(queued.flatMap((got): string[] => got.texts()).toSorted()).toEqual(sent.flat().toSorted());
   for (const got of [...plain, ...queued]) await got.stop();
 }
 

@@ -23,7 +23,7 @@ const login = (user: string) => ({ user, pass: "secret" });
 const user = (name: string) => `users: [{ user: ${name}, password: secret }]`;
 
 /** Each node of the leaf's cluster is linked to another node of the hub's. */
-async function twoClusters({ hub = "", leaf = "", login = undefined, account = "$G" } = {}) {
+async function twoClusters({ hub = "", leaf = "", login = "", account = "$G" } = {}) {
   const listeners = await freePorts(3);
   const hubs = await siteCluster(
     "hub",

@@ -190,7 +190,8 @@ export class AcceptedLeaf implements HandshakeHandler, PassHolder {
       client_id: stats.id,
       compression: "off",
       info_on_connect: true,
-      leafnode_urls: urls.leafUrls.length > 0 ? urls.leafUrls : undefined,
+      // nats-server 2.10 takes a greeting with no list at all for that of a port for clients.
+      leafnode_urls: urls.leafUrls,
       ws_connect_urls: urls.websocketUrls.length > 0 ? urls.websocketUrls : undefined,
       api_lvl: API_LEVEL,
       ...extra,
