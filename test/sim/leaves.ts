@@ -212,7 +212,7 @@ class Run {
       const info = await visitor.api(`STREAM.INFO.${name}`);
       if (isDone(info.state!)) return undefined;
       await this.world.sleep(400);
-      return `${name} of ${domain} is stuck: ${JSON.stringify({ ...info, config: undefined })}`;
+      return `${name} of ${domain} is stuck, or has lost messages: ${JSON.stringify({ ...info, config: undefined })}`;
     }, CATCH_UP_MS_MAX);
   }
 

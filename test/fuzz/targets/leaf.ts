@@ -126,8 +126,13 @@ async function effectsOf(end: number, reads: readonly Buffer[]): Promise<string[
     return true;
   };
   const { router } = accounts.global;
-  for (const queue of ["", "s"])
-    router.subscribe({ subject: ">", queue, endpoint: innerEndpoint(), deliver });
+  const subscriptions = ["", "s"].map((queue) => ({
+    subject: ">",
+    queue,
+    endpoint: innerEndpoint(),
+    deliver,
+  }));
+  for (const subscription of subscriptions) router.subscribe(subscription);
   const bystander = network.arrive();
   bystander.say(Buffer.from(BYSTANDER));
   if (end === DIALLED) frontEnd.setRemotes([remoteFor(["hub"])]);
@@ -137,6 +142,7 @@ async function effectsOf(end: number, reads: readonly Buffer[]): Promise<string[
   const peer = end === DIALLED ? dialled : network.arrive();
   for (const bytes of reads) peer.say(bytes);
   await world.advance(10);
+  for (const subscription of subscriptions) router.unsubscribe(subscription);
   router.reply("a.last", Buffer.from("from here"));
   await world.advance(1);
   assert(!bystander.closed, "another link was closed");
