@@ -15,7 +15,8 @@ import { consumerView, stateView, streamConfigView, streamView } from "../stream
 import type { StreamDefinition } from "../streams/definition.js";
 import { explainOutage, type Explanation } from "../streams/delivery/explanation.js";
 import type { Directory } from "../streams/directory.js";
-import { type OriginConfig, selectionsOf } from "../streams/features/mirrors/config.js";
+import { selectionsOf } from "../streams/features/mirrors/config.js";
+import type { OriginReport } from "../streams/features/mirrors/fetcher.js";
 import type { JetStream } from "../streams/jetstream.js";
 import type { Stream } from "../streams/leader/stream.js";
 import type { StreamState } from "../streams/machine/state.js";
@@ -121,27 +122,15 @@ function observeStreams(source: StreamSource): StreamObservation[] {
     .sort((a, b) => (a.name < b.name ? -1 : 1));
 }
 
-/** The `mirror` of a stream's info, or one of its `sources`. */
-interface OriginView extends OriginConfig {
-  readonly lag: number;
-  /** Nanoseconds, or -1 for never. */
-  readonly active: number | bigint;
-  readonly error?: { readonly description: string };
-}
-
-/** All that holds a copy up has one error code, so only the words tell this cause from the others. */
-const OUT_OF_REACH = "no service import or leaf link";
-
-function observeOrigin(view: OriginView): OriginObservation {
-  const { name, external, lag, active, error } = view;
+function observeOrigin({ origin, lag, silentMs, failure, isOutOfReach }: OriginReport): OriginObservation {
   return {
-    name,
-    api: external?.api ?? "",
-    filters: selectionsOf(view).map(({ src }) => src),
+    name: origin.name,
+    api: origin.external?.api ?? "",
+    filters: selectionsOf(origin).map(({ src }) => src),
     lag,
-    silentMs: active < 0 ? undefined : Math.floor(Number(active) / 1e6),
-    error: error?.description,
-    isOutOfReach: error?.description.includes(OUT_OF_REACH) === true,
+    silentMs: silentMs === undefined ? undefined : Math.floor(silentMs),
+    error: failure?.description,
+    isOutOfReach,
   };
 }
 
@@ -199,8 +188,7 @@ class ObservedStream implements StreamObservation {
   origins(): OriginObservation[] {
     const { jetstream, account } = this.#source;
     const led = this.led;
-    const { mirror, sources = [] } = (led && jetstream.apiOf(account)?.features.mirrors.view(led)) ?? {};
-    return ((mirror === undefined ? sources : [mirror]) as OriginView[]).map(observeOrigin);
+    return (led && jetstream.apiOf(account)?.features.mirrors.reports(led).map(observeOrigin)) ?? [];
   }
 
   consumerNames(): readonly string[] {

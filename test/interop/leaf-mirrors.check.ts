@@ -2,7 +2,7 @@
 import { cpSync, rmSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { numbered, originAt, streamsOf } from "../leaf/copies.js";
-import { hubUrl, leafnodes, linked, openCable, site } from "../leaf/harness.js";
+import { freePorts, hubUrl, leafnodes, linked, openCable, site } from "../leaf/harness.js";
 import { NATS_SERVERS, startNatsServer } from "../migration/nats-server.js";
 import { freePort } from "../support/cluster.js";
 import { temporaryFolder, until } from "../support/server.js";
@@ -78,11 +78,49 @@ async function copiesThroughFaults(
   for (const name of ["S", "R"]) await until(async () => (await from.consumers(name)).length === 0);
 }
 
-describe.each(NATS_SERVERS.filter(({ minor }) => minor >= 10))("nats-server $version", ({ path, minor }) => {
-  const hasSourcing = minor >= 14;
-  const cases = RETENTIONS.map((retention, at) => [retention, at % 2 ? "own" : "peer"]);
+async function readsOriginMadeAgain(path: string, side: string) {
+  const { own, peer, cable } = await pair(path, "peer");
+  const [from, to] = await Promise.all((side === "peer" ? [peer, own] : [own, peer]).map(streamsOf));
+  await from.add("S", { subjects, retention: "workqueue" });
+  await to.add("T", { sources: [originAt(side)] });
+  await from.publish(numbered(3));
+  await to.expectCopies("T", numbered(3));
+  cable.cut();
+  await from.jsm.streams.delete("S");
+  await from.add("S", { subjects, retention: "workqueue" });
+  await from.publish(numbered(5, 4));
+  cable.mend();
+  await to.expectCopies("T", numbered(8));
+}
 
-  test.each([...cases, ["workqueue", "peer"]])(
+const SERVERS = NATS_SERVERS.filter(({ minor }) => minor >= 10);
+/** Each retention, and the side that is the hub. */
+const CASES = RETENTIONS.map((retention, at) => [retention, at % 2 ? "own" : "peer"]);
+
+// After a fault, nats-server waits for up to 40 s before it asks any origin again, so these cases run side by side.
+// They share one test because the helpers clean up through `onTestFinished`, which concurrent tests cannot use.
+test("nats-server copies Holdfast's streams through faults, and reads one that is made again", async () => {
+  const failures: Error[] = [];
+  const note = (title: string) => (cause: unknown) => void failures.push(new Error(title, { cause }));
+  const copy = async (path: string, retention: string, hub: string) => {
+    const { own, peer, cable } = await pair(path, hub);
+    await copiesThroughFaults({ giver: own, taker: peer, cable }, "own", retention);
+  };
+  await Promise.all(
+    SERVERS.flatMap(({ path, version, minor }) => [
+      ...[["limits", "own"], ...(minor >= 14 ? CASES.slice(1) : CASES.slice(0, 1))].map(([retention, hub]) =>
+        copy(path, retention, hub).catch(note(`${version}, ${retention}, with the hub ${hub}`)),
+      ),
+      ...(minor >= 15 ? [readsOriginMadeAgain(path, "own").catch(note(`${version}, made again`))] : []),
+    ]),
+  );
+  if (failures.length > 0) throw new AggregateError(failures);
+});
+
+describe.each(SERVERS)("nats-server $version", ({ path, minor }) => {
+  const hasSourcing = minor >= 14;
+
+  test.each([...CASES, ["workqueue", "peer"]])(
     "Holdfast copies its %s stream, with the hub %s",
     async (retention, hub) => {
       const { own, peer, cable } = await pair(path, hub);
@@ -90,13 +128,61 @@ describe.each(NATS_SERVERS.filter(({ minor }) => minor >= 10))("nats-server $ver
     },
   );
 
-  test.each([["limits", "own"], ...(hasSourcing ? cases.slice(1) : cases.slice(0, 1))])(
-    "it copies Holdfast's %s stream, with the hub %s",
-    async (retention, hub) => {
-      const { own, peer, cable } = await pair(path, hub);
-      await copiesThroughFaults({ giver: own, taker: peer, cable }, "own", retention);
-    },
-  );
+  test("Holdfast copies a cluster's streams under each of their leaders", async () => {
+    const routePorts = await freePorts(3);
+    const port = await freePort();
+    const routes = routePorts.map((each) => hubUrl(each)).join(", ");
+    const nodes = await Promise.all(
+      routePorts.map((routePort, at) =>
+        startNatsServer(path, {
+          domain: "peer",
+          config: `server_name: n${at}
+            cluster { name: peer, listen: "127.0.0.1:${routePort}", routes: [${routes}] }
+            ${leafnodes({ listen: at === 0 ? port : -1, more: "no_advertise: true" })}`,
+        }),
+      ),
+    );
+    const own = await site("own", `jetstream { domain: own }\n${leafnodes({ remotes: [port] })}`);
+    const [from, to] = [await streamsOf(nodes[1]), await streamsOf(own)];
+    const leaderOf = (name: string) => until(async () => (await from.jsm.streams.info(name)).cluster!.leader);
+    for (const name of RETENTIONS) {
+      await until(() => from.add(name, { retention: name, num_replicas: 3 }));
+      await to.add(name, { mirror: originAt("peer", { name }) });
+      await until(async () => (await to.jsm.streams.info(name)).mirror!.active > 0);
+    }
+    for (const first of [1, 101, 201])
+      for (const name of RETENTIONS) {
+        const before = await leaderOf(name);
+        await from.publish(numbered(100, first), { subject: name });
+        for (const consumer of name === "limits" ? [] : await from.consumers(name))
+          await from.nc.request(`$JS.API.CONSUMER.LEADER.STEPDOWN.${name}.${consumer}`, "", {
+            timeout: 30_000,
+          });
+        await from.nc.request(`$JS.API.STREAM.LEADER.STEPDOWN.${name}`, "", { timeout: 30_000 });
+        await until(async () => (await leaderOf(name)) !== before);
+      }
+    for (const name of RETENTIONS) {
+      await from.publish(["m301"], { subject: name });
+      await to.expectCopies(name, numbered(301));
+      await until(async () => (await from.count(name)) === (name === "limits" ? 301 : 0));
+    }
+  });
+
+  test("Holdfast passes over what an interest stream keeps for others, when its own consumer is deleted", async () => {
+    const { own, peer, cable } = await pair(path, "own");
+    const [from, to] = [await streamsOf(peer), await streamsOf(own)];
+    await from.add("S", { subjects, retention: "interest" });
+    await from.jsm.consumers.add("S", { durable_name: "IDLE", ack_policy: "explicit" });
+    await from.publish(numbered(2500));
+    await to.add("T", { sources: [originAt("peer")] });
+    await until(async () => (await to.count("T")) === 2500);
+    cable.cut();
+    for (const name of await from.consumers("S"))
+      if (name !== "IDLE") await from.jsm.consumers.delete("S", name);
+    await from.publish(["m2501"]);
+    cable.mend();
+    await to.expectCopies("T", numbered(2501));
+  });
 
   test.runIf(!hasSourcing)("it is refused Holdfast's work queue, which keeps its messages", async () => {
     const { own, peer } = await pair(path, "peer");
@@ -132,23 +218,7 @@ describe.each(NATS_SERVERS.filter(({ minor }) => minor >= 10))("nats-server $ver
     },
   );
 
-  test.each(minor >= 15 ? ["peer", "own"] : ["peer"])(
-    "a source reads a stream that %s has made again",
-    async (side) => {
-      const { own, peer, cable } = await pair(path, "peer");
-      const [from, to] = await Promise.all((side === "peer" ? [peer, own] : [own, peer]).map(streamsOf));
-      await from.add("S", { subjects, retention: "workqueue" });
-      await to.add("T", { sources: [originAt(side)] });
-      await from.publish(numbered(3));
-      await to.expectCopies("T", numbered(3));
-      cable.cut();
-      await from.jsm.streams.delete("S");
-      await from.add("S", { subjects, retention: "workqueue" });
-      await from.publish(numbered(5, 4));
-      cable.mend();
-      await to.expectCopies("T", numbered(8));
-    },
-  );
+  test("Holdfast reads a stream that it has made again", () => readsOriginMadeAgain(path, "peer"));
 
   test.runIf(hasSourcing).each(["peer", "own"])(
     "a consumer of the user's own on %s is read, and reset",

@@ -2,6 +2,9 @@
 import { expect } from "vitest";
 import { jetstreamClient, until } from "../support/server.js";
 
+/** Several pairs of servers may be busy in one process. */
+const PATIENT = { timeout: 30_000 };
+
 export const numbered = (count: number, first = 1) =>
   Array.from({ length: count }, (_, at) => `m${first + at}`);
 
@@ -22,14 +25,14 @@ export async function streamsOf(server: { url: string }, login = {}) {
 
     /** Each body is padded with spaces to `bytes`. */
     async publish(bodies: readonly string[], { subject = "s.a", bytes = 0 } = {}) {
-      await Promise.all(bodies.map((body) => js.publish(subject, body.padEnd(bytes))));
+      await Promise.all(bodies.map((body) => js.publish(subject, body.padEnd(bytes), PATIENT)));
     },
 
     async bodies(name: string) {
       const bodies: string[] = [];
       for (let seq = 1; ;) {
         const body = JSON.stringify({ seq, next_by_subj: ">" });
-        const { message } = (await nc.request(`$JS.API.STREAM.MSG.GET.${name}`, body)).json<{
+        const { message } = (await nc.request(`$JS.API.STREAM.MSG.GET.${name}`, body, PATIENT)).json<{
           message?: { seq: number; data: string };
         }>();
         if (message === undefined) return bodies;

@@ -150,3 +150,37 @@ test.each(["limits", "interest"])(
     await to.expectCopies("T", numbered(150));
   },
 );
+
+async function twinsOfHub(jetstream: string) {
+  const port = await freePort();
+  const hub = await site("hub", `jetstream { domain: hub }\n${leafnodes({ listen: port })}`);
+  const from = await streamsOf(hub);
+  await from.add("S", { subjects: ["s.>"], retention: "interest" });
+  const addTwin = async (name: string) => {
+    const node = await site(name, `jetstream { ${jetstream} }\n${leafnodes({ remotes: [port] })}`);
+    const streams = await streamsOf(node);
+    await streams.add("T", { mirror: originAt("hub") });
+    return { node, ...streams };
+  };
+  const first = await addTwin("first");
+  await until(async () => (await first.jsm.streams.info("T")).mirror!.active > 0);
+  return { from, first, second: await addTwin("second") };
+}
+
+test("leaves with no domain and the same streams each get all of an interest stream", async () => {
+  const { from, first, second } = await twinsOfHub("");
+  await until(async () => (await from.consumers("S")).length === 2);
+  await from.publish(numbered(3));
+  for (const twin of [first, second]) await twin.expectCopies("T", numbered(3));
+});
+
+test("a leaf with another's domain is refused that one's consumer, and has it once that one is gone", async () => {
+  const { from, first, second } = await twinsOfHub("domain: edge");
+  await second.expectTrouble("T", /a domain of its own/);
+  await from.publish(numbered(3));
+  await first.expectCopies("T", numbered(3));
+  await until(async () => (await from.count("S")) === 0);
+  await first.node.stop();
+  await from.publish(["kept"]);
+  await second.expectCopies("T", ["kept"]);
+});

@@ -401,9 +401,15 @@ const UPDATE_RULES: readonly UpdateRule[] = [
 ];
 
 export function checkNewConsumer(stream: Stream, config: ConsumerConfig): Refusal | undefined {
-  const limit = stream.config.max_consumers > 0 ? stream.config.max_consumers : CONSUMERS_MAX;
-  if (stream.consumers.size >= limit) return TOO_MANY_CONSUMERS;
+  if (!hasRoomFor(stream, config)) return TOO_MANY_CONSUMERS;
   return stream.config.retention === "workqueue" ? firstBroken(WORK_QUEUE_RULES, config, stream) : undefined;
+}
+
+/** A direct consumer serves a copy in another cluster. Like a copy in this one, it is outside `max_consumers`. */
+function hasRoomFor({ config: { max_consumers }, consumers }: Stream, { direct }: ConsumerConfig): boolean {
+  if (direct || max_consumers <= 0) return consumers.size < CONSUMERS_MAX;
+  if (consumers.size < max_consumers) return true;
+  return [...consumers.values()].filter(({ config }) => !config.direct).length < max_consumers;
 }
 
 export function checkConsumerUpdate(

@@ -160,7 +160,9 @@ async function putConsumer(
   let existing: Consumer | undefined;
   const decide = (): ConsumerConfig | Refusal => {
     const named = { ...body.config, name: request.consumer || body.config.name };
-    const asked = named.direct ? directConsumerFor(stream, named, context.platform.random) : named;
+    const asked = named.direct
+      ? directConsumerFor(stream, named, context.router, context.platform.random)
+      : named;
     if (asked instanceof Refusal) return asked;
     const name = asked.name || unusedName(context, stream);
     existing = stream.consumers.get(name);

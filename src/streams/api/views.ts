@@ -1,10 +1,12 @@
 // Streams and consumers as responses show them. A field that is undefined is left out.
 import type { Cluster } from "../../node/peers/cluster.js";
 import type { Clock } from "../../platform/clock.js";
+import { errorView } from "../../support/refusal.js";
 import { clampDuration, formatTime, msToNanoseconds, ZERO_TIME } from "../../support/time.js";
 import type { StreamDefinition } from "../definition.js";
 import type { Activity } from "../delivery/mode.js";
 import { mirroringView } from "../features/mirrors/api.js";
+import type { OriginReport } from "../features/mirrors/fetcher.js";
 import type { Stream } from "../leader/stream.js";
 import type { ConsumerConfig, StreamConfig } from "../machine/config.js";
 import type { Consumer, ConsumerPoint } from "../machine/consumer/consumer.js";
@@ -37,8 +39,29 @@ export function streamView(context: ApiContext, stream: Stream, details: StateDe
     created: formatTime(stream.created),
     state: stateView(stream.state(), stream.consumers.size, details),
     cluster: clusterView(context, stream.id),
-    ...context.features.mirrors.view(stream),
+    ...originsView(context, stream),
     ts: formatTime(now(context)),
+  };
+}
+
+function originsView(context: ApiContext, stream: Stream): object {
+  const views = context.features.mirrors.reports(stream).map(originView);
+  if (views.length === 0) return {};
+  return stream.config.mirror === undefined ? { sources: views } : { mirror: views[0] };
+}
+
+function originView({ origin, lag, silentMs, failure }: OriginReport): object {
+  const { name, external, filter_subject, subject_transforms } = origin;
+  // It is at least 1, since tools read 0 as never.
+  const active = silentMs === undefined ? -1 : msToNanoseconds(silentMs) || 1n;
+  return {
+    name,
+    external,
+    lag,
+    active,
+    error: failure && errorView(failure),
+    filter_subject,
+    subject_transforms,
   };
 }
 

@@ -319,3 +319,103 @@ test.each(["workqueue", "interest"])(
     expect(error).toMatchObject({ err_code: 10098, description: expect.stringMatching(/nats-server 2\.14/) });
   },
 );
+
+test.each(["workqueue", "interest"])(
+  "a source whose filter changes while the link is down gets what its %s origin kept for it",
+  async (retention) => {
+    const t = await linkedSites({ retention });
+    await t.hub.put("T", { sources: [{ ...EDGE, filter_subject: "s.a" }] });
+    await t.world.advance(1000);
+    t.link.cut();
+    await t.edge.publish(numbered(3));
+    await t.hub.put("T", { sources: [{ ...EDGE, filter_subject: "s.*" }] }, "UPDATE");
+    t.link.connect();
+    expect(await t.progress(5000)).toMatchObject({ count: 3, error: undefined });
+    expect([await t.edge.bodies("S"), (await t.edge.consumers("S")).length]).toEqual([[], 1]);
+  },
+);
+
+test("an origin that changes to interest retention keeps messages for the copy that it has", async () => {
+  const t = await linkedSites();
+  await t.hub.put("T", SOURCE);
+  await t.edge.publish(["a"]);
+  await t.world.advance(1000);
+  await t.edge.put("S", { subjects: ["s.>"], retention: "interest" }, "UPDATE");
+  await t.world.advance(1000);
+  t.link.cut();
+  await t.world.advance(60_000);
+  await t.edge.publish(["b"]);
+  t.link.connect();
+  await t.world.advance(1000);
+  expect([await t.hub.bodies("T"), await t.edge.bodies("S")]).toEqual([["a", "b"], []]);
+});
+
+test("a limits origin is copied, and at once after a cut, whatever its max_consumers", async () => {
+  const t = await linkedSites({ max_consumers: 1 });
+  const make = (name: string) =>
+    t.edge.api(`CONSUMER.CREATE.S.${name}`, { stream_name: "S", config: { durable_name: name } });
+  await t.hub.put("T", SOURCE);
+  await t.world.advance(1000);
+  expect([(await make("C")).error, (await make("D")).error?.err_code]).toEqual([undefined, 10026]);
+  t.link.cut();
+  await t.edge.publish(["a"]);
+  t.link.connect();
+  expect(await t.progress(100)).toMatchObject({ count: 1, error: undefined });
+});
+
+test("messages that are each larger than a copy's share of memory cross the link once", async () => {
+  const t = await linkedSites({}, { maxPayloadBytes: 10 * MIB });
+  t.link.bytesPerMs = 10_000;
+  for (const body of numbered(6)) await t.edge.publish([body], { bytes: 9 * MIB });
+  const deliverSubjects = new Set<string>();
+  t.link.loses = (target) => target.startsWith("$JS.S.") && !deliverSubjects.add(target);
+  await t.hub.put("T", SOURCE);
+  expect(await t.progress(60_000)).toMatchObject({ count: 6, error: undefined });
+  expect(t.link.bytes).toBeLessThan(7 * 9 * MIB);
+  expect(deliverSubjects.size).toBe(1);
+});
+
+test("a full taker of many large messages stays within its node's budget", async () => {
+  const t = await linkedSites({}, { hubBudgetBytes: 64 * MIB });
+  const subjects = numbered(30, 1, "s.");
+  for (const subject of subjects) await t.edge.publish([subject], { subject, bytes: 900_000 });
+  const sources = subjects.map((filter_subject) => ({ ...EDGE, filter_subject }));
+  await t.hub.put("T", { sources, max_msgs: 1, discard: "new" });
+  await t.world.advance(2000);
+  expect(t.hub.machine.budget.bytesOf("transfers")).toBeLessThan(9 * MIB);
+  await t.world.advance(60_000);
+  expect(t.link.bytes).toBeLessThan(6 * 30 * 900_000);
+  const errors = (await t.hub.info("T")).sources.filter(({ error }) => /maximum/.test(error?.description));
+  expect(errors).toHaveLength(29);
+  await t.hub.put("T", { sources }, "UPDATE");
+  expect((await t.progress(60_000)).count).toBe(30);
+});
+
+test.each(["limits", "workqueue", "interest"])(
+  "a copy goes on past a purge of its %s origin while the link is down",
+  async (retention) => {
+    const t = await linkedSites({ retention });
+    await t.hub.put("T", MIRROR);
+    await t.world.advance(1000);
+    await t.edge.publish(["a"]);
+    await t.world.advance(1000);
+    t.link.cut();
+    await t.edge.publish(["purged"]);
+    await t.edge.api("STREAM.PURGE.S");
+    await t.edge.publish(["c"]);
+    t.link.connect();
+    expect(await t.progress()).toMatchObject({ lag: 0, error: undefined });
+    expect(await t.hub.bodies("T")).toEqual(["a", "c"]);
+  },
+);
+
+test("a consumer that cannot be deleted yet is named in the log, since a restart would leave it", async () => {
+  const t = await linkedSites(QUEUE);
+  await t.hub.put("T", SOURCE);
+  await t.world.advance(1000);
+  t.link.cut();
+  await t.hub.api("STREAM.DELETE.T");
+  await t.world.advance(1000);
+  const [name] = await t.edge.consumers("S");
+  expect(t.hub.complaints).toContainEqual(expect.stringContaining(name));
+});

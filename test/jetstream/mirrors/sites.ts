@@ -15,6 +15,7 @@ export class Site {
   readonly complaints: string[] = [];
   server!: Server;
   client!: NatsClient;
+  maxPayloadBytes = DEFAULT_OPTIONS.maxPayloadBytes;
   #starts = 0;
 
   constructor(
@@ -29,10 +30,10 @@ export class Site {
   }
 
   async start() {
-    const { world, domain } = this;
+    const { world, domain, maxPayloadBytes } = this;
     const complain = (line: string) => void this.complaints.push(line);
     const logger = { ...silentLogger, warn: complain, error: complain };
-    const options = { ...DEFAULT_OPTIONS, storeDir: "/data", jetstreamDomain: domain };
+    const options = { ...DEFAULT_OPTIONS, storeDir: "/data", jetstreamDomain: domain, maxPayloadBytes };
     const platform = this.machine.boot();
     this.server = await world.run(Server.start({ platform, logger, options, onFailure: expect.unreachable }));
     const { network } = world.machine(`client of ${domain}`).boot();
@@ -172,10 +173,14 @@ type Lane = { endpoint: Message["origin"]; send(size: number, arrive: () => void
 export const EDGE = { name: "S", external: { api: "$JS.edge.API" } };
 
 /** An edge with a stream S on `s.>`, and a hub, which are linked. */
-export async function linkedSites(origin = {}, { seed = 1, hubBudgetBytes = 2 ** 30 } = {}) {
+export async function linkedSites(
+  origin = {},
+  { seed = 1, hubBudgetBytes = 2 ** 30, maxPayloadBytes = DEFAULT_OPTIONS.maxPayloadBytes } = {},
+) {
   const world = new World(seed);
   const [hub, edge] = [new Site(world, "hub"), new Site(world, "edge")];
   hub.machine.budgetBytes = hubBudgetBytes;
+  edge.maxPayloadBytes = maxPayloadBytes;
   for (const site of [hub, edge]) await site.start();
   const link = new Bridge([hub, edge]);
   link.connect();

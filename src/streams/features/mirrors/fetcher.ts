@@ -2,8 +2,7 @@
 // position in its own log, stores that, and fetches again. It remembers nothing that a new leader would miss.
 import type { Logger } from "../../../platform/logger.js";
 import { describeBug } from "../../../support/errors.js";
-import { errorView, Refusal } from "../../../support/refusal.js";
-import { msToNanoseconds } from "../../../support/time.js";
+import { Refusal } from "../../../support/refusal.js";
 import { REQUEST_FAILED } from "../../api/errors.js";
 import type { StreamDefinition } from "../../definition.js";
 import type { Stream } from "../../leader/stream.js";
@@ -13,6 +12,7 @@ import { type OriginConfig, originKeyOf, originsOf, selectionsOf } from "./confi
 import { CopyRewriter, storeCopies } from "./copies.js";
 import { SUPERSEDED } from "./machine.js";
 import type { FetchService } from "./origin.js";
+import { Unreachable } from "./remote/api.js";
 import type { RemoteOrigins } from "./remote/origins.js";
 import type { RemoteSupplier } from "./remote/supplier.js";
 import { Wakeup } from "./wakeup.js";
@@ -35,6 +35,19 @@ export interface FetcherHost {
   locate(taker: Stream, origin: OriginConfig): StreamDefinition | Refusal | undefined;
   watch(name: string, callback: () => void): () => void;
   fetchBytesOf(taker: Stream): number;
+}
+
+/** How the copying of one origin stands. */
+export interface OriginReport {
+  readonly origin: OriginConfig;
+  /** Messages still to be copied, as of the origin's last answer. */
+  readonly lag: number;
+  /** Since the origin was heard, and 0 while a fetch waits there. Undefined if this leader has never heard it. */
+  readonly silentMs: number | undefined;
+  /** Why nothing is being copied, or acknowledged. */
+  readonly failure: Refusal | undefined;
+  /** The failure is that no leaf link or import leads to the origin. */
+  readonly isOutOfReach: boolean;
 }
 
 const RETRY_MS_MIN = 20;
@@ -93,24 +106,20 @@ export class OriginFetcher {
     this.#wakeup.notify();
   }
 
-  /** While a fetch waits at the origin the two are in touch. `active` is then 1, since tools read 0 as never. */
-  view(): object {
-    const { name, external, filter_subject, subject_transforms } = this.origin;
+  report(): OriginReport {
     const remote = this.#remote;
     const heardAtMs = remote ? remote.heardAtMs : this.#heardAtMs;
     const silentMs = this.#request?.waits ? 0 : this.#stream.log.clock.monotonicMs() - (heardAtMs ?? 0);
-    const error =
+    const failure =
       remote?.failure ??
       this.#error ??
       (this.#withholdsAcks ? mirroringFailure(this.#isMirror, ACKS_WITHHELD) : undefined);
     return {
-      name,
-      external,
+      origin: this.origin,
       lag: remote ? remote.lagAt(this.#turn()) : this.#lag,
-      active: heardAtMs === undefined ? -1 : msToNanoseconds(silentMs) || 1n,
-      error: error && errorView(error),
-      filter_subject,
-      subject_transforms,
+      silentMs: heardAtMs === undefined ? undefined : silentMs,
+      failure,
+      isOutOfReach: failure instanceof Unreachable,
     };
   }
 

@@ -12,8 +12,9 @@ import type { Consumer } from "../../machine/consumer/consumer.js";
 import { STREAM_NOT_FOUND } from "../../machine/refusals.js";
 import { type OriginConfig, originKeyOf, originsOf } from "./config.js";
 import { accountOfOrigin } from "./external.js";
-import { type FetcherHost, OriginFetcher } from "./fetcher.js";
+import { type FetcherHost, OriginFetcher, type OriginReport } from "./fetcher.js";
 import { type Attend, FetchService } from "./origin.js";
+import { unacknowledgedCopiesOf } from "./remote-takers.js";
 import { RemoteOrigins } from "./remote/origins.js";
 import { awaitsSuccessor, isAbandoned, takerOf } from "./sourcing-consumers.js";
 
@@ -72,6 +73,7 @@ export class Mirrors implements FetcherHost {
     else this.#fetchers.delete(stream);
     this.#notify(stream.config.name);
     this.fetches.onConfigured(stream);
+    for (const consumer of unacknowledgedCopiesOf(stream)) this.#delete(stream, consumer);
   }
 
   stop(stream: Stream): void {
@@ -104,12 +106,9 @@ export class Mirrors implements FetcherHost {
     return Math.min(log.tuning.streamFetchBytes, allBytes / this.#fetchers.size);
   }
 
-  /** The `mirror` or the `sources` of the stream's info. */
-  view(stream: Stream): { mirror?: object; sources?: object[] } {
-    const fetchers = this.#fetchers.get(stream);
-    if (fetchers === undefined) return {};
-    const views = Array.from(fetchers.values(), (fetcher) => fetcher.view());
-    return stream.config.mirror === undefined ? { sources: views } : { mirror: views[0] };
+  /** One for each of the stream's origins, in the configuration's order. */
+  reports(stream: Stream): OriginReport[] {
+    return Array.from(this.#fetchers.get(stream)?.values() ?? [], (fetcher) => fetcher.report());
   }
 
   locate(
@@ -138,6 +137,10 @@ export class Mirrors implements FetcherHost {
   #deleteIfAbandoned(stream: Stream, consumer: Consumer, isAtStart: boolean): void {
     if (stream.stopped || !isAbandoned(this.#setup.directory, stream, consumer.config)) return;
     if (!awaitsSuccessor(this.#setup.directory, stream, consumer.config, isAtStart))
-      stream.consumers.delete(consumer).catch((error: unknown) => stream.log.group.quarantine(error));
+      this.#delete(stream, consumer);
+  }
+
+  #delete(stream: Stream, consumer: Consumer): void {
+    stream.consumers.delete(consumer).catch((error: unknown) => stream.log.group.quarantine(error));
   }
 }

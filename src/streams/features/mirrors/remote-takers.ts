@@ -1,15 +1,19 @@
 // The consumers that another cluster asks for, in order to mirror or source a stream of this one (ADR-60). It asks for
 // one that takes no acks, under the same name each time, and leaves it to the origin to make of that what is safe.
 import type { Random } from "../../../platform/random.js";
+import type { Router } from "../../../routing/router.js";
 import { randomName } from "../../../support/random-name.js";
 import { Refusal } from "../../../support/refusal.js";
 import type { RequestedConsumer } from "../../api/requests.js";
 import type { Stream } from "../../leader/stream.js";
 import type { ConsumerConfig } from "../../machine/config.js";
+import type { Consumer } from "../../machine/consumer/consumer.js";
 import { timeOf } from "../../machine/messages.js";
 import { digestOf } from "./config.js";
 
 const SUFFIX_LENGTH = 8;
+/** In a consumer's metadata, the id of the site that asked for it. nats-server gives none. */
+export const SITE_KEY = "_nats.sourcing.site";
 
 const TAKER_TOO_OLD = new Refusal(
   400,
@@ -18,10 +22,18 @@ const TAKER_TOO_OLD = new Refusal(
     "that acknowledges: Holdfast, or nats-server 2.14 or later",
 );
 
+const IN_USE_BY_ANOTHER_SITE = new Refusal(
+  400,
+  10013,
+  "another site with the same JetStream domain is copying this stream, and each would miss what the other took: " +
+    "give each site a domain of its own",
+);
+
 /** What a request for a direct consumer stands for. */
 export function directConsumerFor(
   stream: Stream,
   requested: RequestedConsumer,
+  router: Router,
   random: Random,
 ): RequestedConsumer | Refusal {
   const { name, sourcing, ack_policy, durable_name, deliver_subject } = requested;
@@ -30,6 +42,8 @@ export function directConsumerFor(
   if (!sourcing || name === "") return dropsMessages ? TAKER_TOO_OLD : requested;
   const existing = stream.consumers.get(name)?.config;
   const before = existing && isDurableSourcing(existing) ? existing : undefined;
+  const isAnothers = before !== undefined && before.metadata?.[SITE_KEY] !== requested.metadata?.[SITE_KEY];
+  if (isAnothers && router.hasInterest(before.deliver_subject ?? "")) return IN_USE_BY_ANOTHER_SITE;
   // Each request has a start of its own, and the last consumer may not have expired yet.
   if (!dropsMessages && before === undefined)
     return { ...requested, name: `${name}-${randomName(random, SUFFIX_LENGTH)}` };
@@ -49,6 +63,17 @@ export function directConsumerFor(
       idle_heartbeat: before.idle_heartbeat ?? 0n,
     }),
   };
+}
+
+/**
+ * The consumers that were made for takers before the stream changed to interest retention. It keeps no message for
+ * them, so they have to go, and their takers then ask for durable ones.
+ */
+export function unacknowledgedCopiesOf(stream: Stream): Consumer[] {
+  if (stream.config.retention !== "interest") return [];
+  return [...stream.consumers.values()].filter(
+    ({ config }) => config.direct && config.ack_policy === "none" && config.deliver_subject !== undefined,
+  );
 }
 
 /** Whether it is durable and was made for a taker, which asks for it again whenever it has missed a delivery. */

@@ -1,6 +1,7 @@
 // Requests to the JetStream API of another cluster, which a link carries. A link loses messages without notice, and
 // may be so slow that no time limit suits it. But it keeps their order, so an answer to a later request shows that
 // whatever was sent before it has arrived or is lost.
+import { z } from "zod";
 import type { Clock } from "../../../../platform/clock.js";
 import type { Random } from "../../../../platform/random.js";
 import { innerEndpoint, type Message } from "../../../../routing/message.js";
@@ -8,7 +9,6 @@ import type { Router } from "../../../../routing/router.js";
 import { payloadOf } from "../../../../support/headers.js";
 import { randomName } from "../../../../support/random-name.js";
 import { Refusal } from "../../../../support/refusal.js";
-import { z } from "zod";
 import { stringify } from "../../../api/json.js";
 import { Wakeup } from "../wakeup.js";
 import { mirroringFailure } from "../wire.js";
@@ -27,7 +27,12 @@ export const RANDOM_TOKEN_LENGTH = 12;
 export const INTERRUPTED = new Refusal(503, 10008, "the way to the origin has changed");
 
 /** No link or import takes the request. */
-export class Unreachable extends Refusal {}
+export class Unreachable extends Refusal {
+  constructor(isMirror: boolean, cause: string) {
+    const { status, code } = mirroringFailure(isMirror, cause);
+    super(status, code, cause);
+  }
+}
 
 export interface RemoteApiSetup {
   readonly router: Router;
@@ -115,6 +120,11 @@ export class RemoteApi {
     }
   }
 
+  /** Waits for the time or an interruption. */
+  pause(timeoutMs = Infinity): Promise<void> {
+    return this.until(() => false, timeoutMs);
+  }
+
   /** For a request that does no harm twice. It is sent ever less often, until it is answered or `isMoot`. */
   async repeat(call: ApiCall, isMoot = (): boolean => false): Promise<Answer | Refusal> {
     const { clock, onUnanswered } = this.#setup;
@@ -134,7 +144,8 @@ export class RemoteApi {
   /** Waits until all that was on the link, in either direction, has arrived or is lost. */
   async flush(isMoot?: () => boolean): Promise<Refusal | undefined> {
     const answer = await this.repeat(this.#setup.probe, isMoot);
-    return answer === INTERRUPTED || answer instanceof Unreachable ? (answer as Refusal) : undefined;
+    if (answer instanceof Unreachable) return answer;
+    return answer === INTERRUPTED ? INTERRUPTED : undefined;
   }
 
   /** For a request that changes something. It is sent once, and given up only when the link is known to be clear. */
@@ -147,9 +158,7 @@ export class RemoteApi {
     if (!isAnswered()) await this.flush(isAnswered);
     await this.until(isAnswered, CHANGE_MS);
     exchange.close();
-    return this.#isClosed || this.#hasChanged
-      ? INTERRUPTED
-      : (exchange.answer() ?? this.#unanswered(exchange));
+    return this.isInterrupted ? INTERRUPTED : (exchange.answer() ?? this.#unanswered(exchange));
   }
 
   #subjectOf({ operation }: ApiCall): string {
@@ -165,8 +174,7 @@ export class RemoteApi {
     const subject = this.#subjectOf(call);
     // This is where nats-server has its answers sent, so users' permissions allow it.
     const reply = `$JSC.R.${randomName(random, RANDOM_TOKEN_LENGTH)}`;
-    const { status, code } = mirroringFailure(isMirror, "");
-    const unreachable = new Unreachable(status, code, `no link or import leads to ${subject}`);
+    const unreachable = new Unreachable(isMirror, `no link or import leads to ${subject}`);
     let answer: Answer | Refusal | undefined;
     const close = listenAcrossLinks(router, reply, (message) => {
       const isStatus = message.headerBytes > 0 && payloadOf(message).length === 0;

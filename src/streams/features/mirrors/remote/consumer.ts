@@ -6,6 +6,7 @@ import { randomName } from "../../../../support/random-name.js";
 import { Refusal } from "../../../../support/refusal.js";
 import { formatTime, msToNanoseconds, nanosecondsToMs, parseTime } from "../../../../support/time.js";
 import { digestOf, type OriginConfig, originKeyOf, selectionsOf } from "../config.js";
+import { SITE_KEY } from "../remote-takers.js";
 import { checkFitness } from "../sourcing-consumers.js";
 import { mirroringFailure } from "../wire.js";
 import { type Answer, type ApiCall, RANDOM_TOKEN_LENGTH, type RemoteApi, Unreachable } from "./api.js";
@@ -29,8 +30,8 @@ export interface RemoteTaker {
   readonly name: string;
   readonly isMirror: boolean;
   readonly domain: string | undefined;
-  /** Tells its cluster from the others of a fleet, which may all have the same accounts and streams. */
-  readonly site: string;
+  /** The id of its cluster, or of its standalone server's store. A fleet may have all else in common. */
+  readonly siteId: string;
 }
 
 const time = z.string().transform(parseTime).pipe(z.bigint());
@@ -72,9 +73,12 @@ export interface OpenedConsumer {
   readonly pendingCount: number;
 }
 
-/** The durable consumer's name. Acknowledgements reach every site that has it, so no other taker or origin does. */
+/**
+ * The durable consumer's name. Acknowledgements reach every site that has it, so no other taker or origin does. A site
+ * goes by its domain if it has one, so that a server which replaces it takes its consumers over.
+ */
 export function remoteConsumerName(taker: RemoteTaker, origin: OriginConfig): string {
-  const place = digestOf(JSON.stringify([taker.site, taker.account, taker.name]), 12);
+  const place = digestOf(JSON.stringify([taker.domain ?? taker.siteId, taker.account, taker.name]), 12);
   return `JS_${taker.isMirror ? "MIRROR" : "SRC"}_${place}_${originKeyOf(origin)}`;
 }
 
@@ -223,7 +227,7 @@ export class RemoteConsumer {
   }
 
   #creation(config: { name: string }, { sequence, time }: Start): ApiCall {
-    const { account, name, domain, isMirror } = this.#taker;
+    const { account, name, domain, siteId, isMirror } = this.#taker;
     const filters = filtersFor(this.#origin);
     const key = isMirror ? "_nats.mirror" : "_nats.src";
     const start =
@@ -240,7 +244,12 @@ export class RemoteConsumer {
           ...config,
           ...start,
           ...(filters.length > 1 ? { filter_subjects: filters } : { filter_subject: filters[0] }),
-          metadata: { [`${key}.stream`]: name, [`${key}.acc`]: account, [`${key}.domain`]: domain },
+          metadata: {
+            [`${key}.stream`]: name,
+            [`${key}.acc`]: account,
+            [`${key}.domain`]: domain,
+            [SITE_KEY]: siteId,
+          },
         },
       },
     };

@@ -75,6 +75,7 @@ export class Feed {
   readonly #entries = new Queue<Entry>();
   readonly #stopListening: readonly (() => void)[];
   #bytes = 0;
+  #latestMessageBytes = 0;
   #consumerSequence = 0;
   #sequence = 0;
   #flowRequest = { reply: "", isQueued: false, answerCount: 0 };
@@ -101,6 +102,11 @@ export class Feed {
       router.watchInterest(flowSubject, onInterest),
       listenAcrossLinks(router, consumer.deliverSubject, onMessage),
     ];
+  }
+
+  /** It holds more than a little, while the node's feeds together are over their share. */
+  get crowdsOthers(): boolean {
+    return this.#crowdsOthers(1, 0);
   }
 
   /** The oldest messages. They stay until they are settled. */
@@ -140,9 +146,10 @@ export class Feed {
     this.#setup.onChange();
   }
 
-  /** Ends it, and drops what it has. */
+  /** Ends it, and drops what it has, which the origin then has to send again. */
   discard(): void {
     this.#entries.clear();
+    this.pendingCount += this.messageCount;
     this.messageCount = 0;
     this.#count(-this.#bytes);
     this.finish("full");
@@ -175,6 +182,7 @@ export class Feed {
       const { sequence, seconds, nanoseconds } = stamp;
       this.#enqueue({ sequence, seconds, nanoseconds, subject, bytes, start, end, headerBytes });
       this.messageCount++;
+      this.#latestMessageBytes = end - start;
       this.isProven = true;
     }
     this.#consumerSequence = consumerSequence;
@@ -230,10 +238,17 @@ export class Feed {
   }
 
   /** Whether it has more than `times` its share. Its own is two fetches: one being stored, and the next. */
-  #isOver(times: number): boolean {
+  #isOver(times: number, exceptBytes = 0): boolean {
+    const shareBytes = 2 * this.#setup.log.tuning.fetchBytesMax;
+    return this.#bytes - exceptBytes > times * shareBytes || this.#crowdsOthers(times, exceptBytes);
+  }
+
+  #crowdsOthers(times: number, exceptBytes: number): boolean {
     const { memory, log } = this.#setup;
-    if (this.#bytes > times * 2 * log.tuning.fetchBytesMax) return true;
-    return this.#bytes > log.tuning.fetchBytesMin && memory.allocation.bytes > times * memory.bytesMax;
+    return (
+      this.#bytes - exceptBytes > log.tuning.fetchBytesMin &&
+      memory.allocation.bytes > times * memory.bytesMax
+    );
   }
 
   /**
@@ -241,7 +256,9 @@ export class Feed {
    * catches up. If that does not help, the rest is let go by, and asked for again once there is room.
    */
   #pushBack(link: Endpoint | undefined): void {
-    if (this.#isRefused || this.#isOver(2)) return this.finish("full");
+    // One message may be larger than any share, and is no sign that the taker has fallen behind.
+    const isFarBehind = this.#isOver(2, this.#latestMessageBytes);
+    if (this.#isRefused || isFarBehind) return this.finish("full");
     if (this.#hold !== undefined || link === undefined) return;
     const timer = this.#setup.log.clock.after(HOLD_MS_MAX, () => this.finish("full"));
     this.#hold = { release: link.holdReads(), timer };

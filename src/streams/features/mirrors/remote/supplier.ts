@@ -6,7 +6,7 @@ import { nanosecondsToMs } from "../../../../support/time.js";
 import type { StreamLog } from "../../../leader/log.js";
 import type { OriginConfig } from "../config.js";
 import { type Demand, type FetchResponse, mirroringFailure } from "../wire.js";
-import { INTERRUPTED, RemoteApi } from "./api.js";
+import { INTERRUPTED, RemoteApi, Unreachable } from "./api.js";
 import { type OpenedConsumer, probeFor, RemoteConsumer, type RemoteTaker } from "./consumer.js";
 import { Feed, type FeedMemory } from "./feed.js";
 import { type Basis, CREATION_UNKNOWN, ResumePoint } from "./resume-point.js";
@@ -20,6 +20,8 @@ const REFUSED_MS_MIN = 5000;
 const REFUSED_MS_MAX = 600_000;
 /** A feed is in doubt once it has been silent for so many of its heartbeats. */
 const SILENT_HEARTBEATS = 2.5;
+/** A refusal with this status or a higher one may pass by itself. */
+const STATUS_TRANSIENT_MIN = 500;
 
 export interface SupplierListener {
   /** There may be something to take. */
@@ -34,6 +36,7 @@ interface SupplierSetup extends SupplierListener {
   readonly memory: FeedMemory;
   readonly taker: RemoteTaker;
   readonly origin: OriginConfig;
+  readonly onStop: () => void;
 }
 
 /** A feed, and what its messages have in common. */
@@ -46,6 +49,8 @@ export class RemoteSupplier {
   failure: Refusal | undefined;
   /** False once the origin is known to keep no consumer for this taker. */
   mayBeDurable = true;
+  /** The origin has made this taker's consumer, or has refused to. */
+  isAnswered = false;
   readonly #setup: SupplierSetup;
   readonly #api: RemoteApi;
   readonly #consumer: RemoteConsumer;
@@ -56,6 +61,8 @@ export class RemoteSupplier {
   #given: { readonly count: number; readonly turn: number } | undefined;
   #refusedSinceMs: number | undefined;
   #refusedMsMax = REFUSED_MS_MIN;
+  /** No feed is opened before this, since the taker would refuse what it brings. */
+  #reopenAtMs = 0;
   #basis: Basis | undefined;
   /** How many feeds in a row have ended with nothing to show. */
   #vainCount = 0;
@@ -110,22 +117,30 @@ export class RemoteSupplier {
   stop(): void {
     this.#api.close();
     this.#supply?.feed.discard();
+    this.#setup.onStop();
   }
 
   #settle(feed: Feed, turn: number): void {
     const { count, turn: turnBefore } = this.#given ?? { count: 0, turn };
     const storedCount = turn - turnBefore;
-    const nowMs = this.#setup.log.clock.monotonicMs();
     this.#given = undefined;
     feed.settle(storedCount, storedCount < count);
     if (storedCount > 0) this.#refusedMsMax = REFUSED_MS_MIN;
-    this.#refusedSinceMs = storedCount === 0 && count > 0 ? (this.#refusedSinceMs ?? nowMs) : undefined;
-    if (nowMs - (this.#refusedSinceMs ?? nowMs) > this.#refusedMsMax) {
-      this.#refusedMsMax = Math.min(2 * this.#refusedMsMax, REFUSED_MS_MAX);
-      feed.pendingCount += feed.messageCount;
-      feed.discard();
-    }
+    if (storedCount === 0 && count > 0) this.#onRefused(feed);
+    else this.#refusedSinceMs = undefined;
     if (feed.end === undefined) this.#review(feed);
+  }
+
+  /** Refused messages are kept for a while, to be offered again, unless the node's other feeds need the memory. */
+  #onRefused(feed: Feed): void {
+    const nowMs = this.#setup.log.clock.monotonicMs();
+    this.#refusedSinceMs ??= nowMs;
+    if (nowMs - this.#refusedSinceMs <= this.#refusedMsMax) {
+      if (!feed.crowdsOthers) return;
+      this.#reopenAtMs = nowMs + Math.min(this.#refusedMsMax, REOPEN_MS_MAX);
+    }
+    this.#refusedMsMax = Math.min(2 * this.#refusedMsMax, REFUSED_MS_MAX);
+    feed.discard();
   }
 
   async #run(): Promise<void> {
@@ -135,12 +150,13 @@ export class RemoteSupplier {
       if (this.#demand !== undefined) this.#setup.wake();
       if (!api.begin()) {
         this.#report(this.#unreachable());
-        await api.until(() => false);
+        await api.pause();
         this.#retryMs = RETRY_MS_MIN;
         continue;
       }
       // The last feed's messages are stored first.
       await api.until(() => this.#demand !== undefined && !this.#supply?.feed.messageCount);
+      await api.pause(this.#reopenAtMs - this.#setup.log.clock.monotonicMs());
       if (api.isInterrupted || this.#demand === undefined) continue;
       const supply = await this.#open(this.#demand);
       if (supply === undefined || supply === INTERRUPTED) continue;
@@ -159,13 +175,15 @@ export class RemoteSupplier {
     const point = new ResumePoint(demand, info, this.#basis);
     this.mayBeDurable ||= info?.retention !== "limits";
     const consumer = await this.#consumer.open(info, point);
+    this.isAnswered ||= !(consumer instanceof Refusal) || consumer.status < STATUS_TRANSIENT_MIN;
     if (consumer instanceof Refusal) return consumer;
     // The consumer's answer does not say which stream of that name it belongs to.
     const infoAfter = info && demand.position && (await this.#consumer.describeOrigin());
     if (infoAfter instanceof Refusal) return infoAfter;
     if (this.#api.isInterrupted || (infoAfter && infoAfter.created !== info?.created)) return undefined;
 
-    const isDurable = (this.mayBeDurable = consumer.ackPolicy !== "none");
+    const isDurable = consumer.ackPolicy !== "none";
+    this.mayBeDurable = isDurable;
     if (consumer.pendingCount === 0 && !point.endCheck()) this.#basis = "time";
     else this.#basis = !isDurable && point.overshoots(consumer.passed) ? "sequence" : undefined;
     if (this.#basis !== undefined) return undefined;
@@ -218,8 +236,14 @@ export class RemoteSupplier {
       if (!isHeard()) feed.finish("lost");
     }
     feed.finish("lost");
-    if (feed.isProven || api.isInterrupted) [this.#vainCount, this.#retryMs] = [0, RETRY_MS_MIN];
-    if (feed.end === "diverged") return void (this.#basis = "time");
+    if (feed.isProven || api.isInterrupted) {
+      this.#vainCount = 0;
+      this.#retryMs = RETRY_MS_MIN;
+    }
+    if (feed.end === "diverged") {
+      this.#basis = "time";
+      return;
+    }
     if (feed.end instanceof Refusal) this.#obstacle = feed.end;
     else if (feed.end === "missed" && !feed.isProven && ++this.#vainCount > 1)
       this.#obstacle = this.#dropped();
@@ -230,7 +254,7 @@ export class RemoteSupplier {
   async #backOff(waitMsMax: number): Promise<void> {
     const waitMs = Math.min(this.#retryMs, waitMsMax);
     this.#retryMs = 2 * waitMs;
-    await this.#api.until(() => false, waitMs);
+    await this.#api.pause(waitMs);
   }
 
   #report(failure: Refusal): void {
@@ -240,7 +264,8 @@ export class RemoteSupplier {
 
   #unreachable(): Refusal {
     const { name, external } = this.#setup.origin;
-    return this.#fail(
+    return new Unreachable(
+      this.#setup.taker.isMirror,
       `the API prefix ${external?.api} is not this domain's, and no service import or leaf link under it reaches the consumers of ${name}`,
     );
   }
