@@ -218,6 +218,25 @@ describe.each(SERVERS)("nats-server $version", ({ path, minor }) => {
     },
   );
 
+  test("Holdfast copies a work queue that has gone back by more than its consumer's window", async () => {
+    const { own, peer, cable } = await pair(path, "own");
+    const [to, earlier] = [await streamsOf(own), temporaryFolder()];
+    await (await streamsOf(peer)).add("S", { subjects, retention: "workqueue" });
+    await (await streamsOf(peer)).publish(numbered(1500));
+    await peer.restart(() => cpSync(peer.store, earlier, { recursive: true }), "SIGTERM");
+    await (await streamsOf(peer)).publish(numbered(5, 1501));
+    await to.add("T", { sources: [originAt("peer")] });
+    await until(async () => (await to.count("T")) === 1505);
+    cable.cut();
+    await peer.restart(() => {
+      rmSync(peer.store, { recursive: true });
+      cpSync(earlier, peer.store, { recursive: true });
+    });
+    await (await streamsOf(peer)).publish(numbered(8, 1506));
+    cable.mend();
+    await to.expectCopies("T", numbered(1513));
+  });
+
   test("Holdfast reads a stream that it has made again", () => readsOriginMadeAgain(path, "peer"));
 
   test.runIf(hasSourcing).each(["peer", "own"])(

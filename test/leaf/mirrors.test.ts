@@ -1,6 +1,7 @@
+import { cpSync } from "node:fs";
 import { expect, test } from "vitest";
 import { freePort } from "../support/cluster.js";
-import { until } from "../support/server.js";
+import { temporaryFolder, until } from "../support/server.js";
 import { numbered, originAt, streamsOf } from "./copies.js";
 import { hubAndLeaf, hubUrl, leafnodes, optionsOf, site, siteCluster } from "./harness.js";
 
@@ -183,4 +184,31 @@ test("a leaf with another's domain is refused that one's consumer, and has it on
   await first.node.stop();
   await from.publish(["kept"]);
   await second.expectCopies("T", ["kept"]);
+});
+
+test("a work queue whose store goes back by more than its consumer's window gives up nothing new", async () => {
+  const { hub, leaf, cable } = await hubAndLeaf();
+  const [to, earlier] = [await streamsOf(hub), temporaryFolder()];
+  const restartLeaf = async (meanwhile: () => void) => {
+    await leaf.stop();
+    meanwhile();
+    await leaf.start();
+    return streamsOf(leaf);
+  };
+  let from = await streamsOf(leaf);
+  await from.add("S", QUEUE);
+  await from.publish(numbered(1500));
+  from = await restartLeaf(() => cpSync(leaf.storeDir, earlier, { recursive: true }));
+  await from.publish(numbered(5, 1501));
+  await to.add("T", { sources: [originAt("edge")] });
+  await until(async () => (await to.count("T")) === 1505);
+  cable.cut();
+  from = await restartLeaf(() => {
+    leaf.wipe();
+    cpSync(earlier, leaf.storeDir, { recursive: true });
+  });
+  await from.publish(numbered(8, 1506));
+  cable.mend();
+  await until(async () => (await from.count("S")) === 0);
+  expect(await to.bodies("T")).toEqual(numbered(1513));
 });

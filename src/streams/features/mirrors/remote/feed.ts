@@ -124,7 +124,7 @@ export class Feed {
 
   /** So many of the oldest messages are stored and synced. `isRefused` if the taker would not store the next. */
   settle(storedCount: number, isRefused: boolean): void {
-    if (this.#setup.point.isChecking) return;
+    if (this.#setup.point.isInDoubt) return;
     let left = storedCount;
     for (let entry = this.#entries.peek(); entry !== undefined; entry = this.#entries.peek()) {
       if (!isReply(entry) && left-- === 0) break;
@@ -197,7 +197,8 @@ export class Feed {
       return this.finish("missed");
     const stalledOn = headerOf(message, "Nats-Consumer-Stalled");
     if (stalledOn !== undefined) return this.#onFlowRequest(stalledOn);
-    if (!this.#setup.point.endCheck()) return this.finish("diverged");
+    // It does not end a check that has raised no doubt, since the origin may only be waiting for acknowledgements.
+    if (this.#setup.point.isInDoubt) return this.finish("diverged");
     this.isProven = true;
     // On a slow link, the heartbeats that asked again had only left before the answer came.
     if (this.blockedPrefix === "$JS.FC") this.blockedPrefix = undefined;
@@ -209,11 +210,13 @@ export class Feed {
     if (!reply.startsWith("$JS.FC.") || !isPublishSubject(reply)) return;
     if (reply !== this.#flowRequest.reply) this.#flowRequest = { reply, isQueued: false, answerCount: 0 };
     if (this.#flowRequest.isQueued) return;
-    if (point.isChecking) return this.#send({ to: reply });
-    const acknowledges = consumer.ackPolicy === "flow_control" && !withholdsAcks && this.#sequence > 0;
+    const acknowledges =
+      consumer.ackPolicy === "flow_control" && !withholdsAcks && !point.isInDoubt && this.#sequence > 0;
     const headers = [`Nats-Last-Consumer: ${this.#consumerSequence}`, `Nats-Last-Stream: ${this.#sequence}`];
+    const answer = { to: reply, headers: acknowledges ? headers : [] };
+    if (point.isChecking) return this.#send(answer);
     this.#flowRequest.isQueued = true;
-    this.#enqueue({ to: reply, headers: acknowledges ? headers : [] });
+    this.#enqueue(answer);
   }
 
   #send(reply: Reply): void {

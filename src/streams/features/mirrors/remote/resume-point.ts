@@ -68,9 +68,14 @@ export class ResumePoint {
     this.durableStart = isReplaced ? {} : start;
   }
 
-  /** Until the check has ended, a message that seems to have been copied may be another, and is not acknowledged. */
+  /** No message is new until the check has ended. */
   get isChecking(): boolean {
     return this.#basis === "check";
+  }
+
+  /** A message that seems to have been copied may be another, so none is acknowledged until the check has ended. */
+  get isInDoubt(): boolean {
+    return this.isChecking && this.#isSuspect;
   }
 
   /** Whether a start by time has passed over sequences after the position, as it does when a clock was set back. */
