@@ -22,6 +22,8 @@ export type Screening = "passed" | "answered" | "forbidden";
 /** Judges what restricted users exchange with a service of the server's, whose payloads name subjects of their own. */
 export interface Screen {
   readonly prefix: string;
+  /** Whether it is a request to this very service, which a namesake across a leaf link must not get too. */
+  serves(subject: string): boolean;
   judge(message: Message, rights: Rights): Screening;
   /** By a message's reply subject. Undefined for one that is not the service's delivery. */
   judgeDelivery(reply: string, permissions: Permissions): "shown" | "withheld" | undefined;

@@ -1,6 +1,7 @@
 // Links between Holdfast and real nats-servers on their default settings, each way round, as clusters.
 import { jetstream, jetstreamManager } from "@nats-io/jetstream";
-import { expect, test } from "vitest";
+import mqtt from "mqtt";
+import { expect, onTestFinished, test } from "vitest";
 import { collect, expectEachOnce, freePorts, leafnodes, reach, site, siteCluster } from "../leaf/harness.js";
 import { NATS_SERVERS, startNatsServer } from "../migration/nats-server.js";
 import { testClient, until } from "../support/server.js";
@@ -77,6 +78,30 @@ for (const { path, version } of NATS_SERVERS.filter(({ minor }) => minor >= 10))
     await reach(clients[2]!, clients[0]!);
     clients[2]!.publish("large", Buffer.alloc(1024 * 1024));
     expect((await until(() => got[0])).data).toHaveLength(1024 * 1024);
+  });
+
+  test(`a device at a Holdfast leaf reaches one that subscribes at QoS 1 to a hub of ${version}`, async () => {
+    const [port, ...mqttPorts] = await freePorts(3);
+    const mqttOn = (at: number) => `mqtt { listen: "127.0.0.1:${mqttPorts[at]}" }\n`;
+    const hub = await startNatsServer(path, {
+      config: `server_name: hub\n${mqttOn(0)}${leafnodes({ listen: port })}`,
+      domain: "hub",
+    });
+    const leaf = await site(
+      "edge",
+      `jetstream { domain: edge }\n${mqttOn(1)}${leafnodes({ remotes: [port!] })}`,
+    );
+    const [reader, device] = await Promise.all(
+      mqttPorts.map((each) => mqtt.connectAsync(`mqtt://127.0.0.1:${each}`)),
+    );
+    onTestFinished(async () => void (await Promise.all([reader!.endAsync(true), device!.endAsync(true)])));
+    const heard: string[] = [];
+    reader!.on("message", (_, payload) => heard.push(String(payload)));
+    await reader!.subscribeAsync("readings/d", { qos: 1 });
+    await reach(await testClient(leaf), await testClient(hub));
+    for (const qos of [0, 1, 2] as const) await device!.publishAsync("readings/d", String(qos), { qos });
+    await until(() => heard.length >= 3);
+    expect(heard).toEqual(["0", "1", "2"]);
   });
 
   test(`a loop through Holdfast and ${version} is named`, async () => {

@@ -310,3 +310,24 @@ test("a leaf that moves to another node of the hub ends its dead link at the fir
   expect(old.heard).toContain("Duplicate Remote LeafNode Connection");
   expect(nodes.map((node) => linksOf(node).length)).toEqual([0, 1]);
 });
+
+test("a second leaf with the same domain is refused, at any node, until the first has gone", async () => {
+  const ports = await freePorts(2);
+  const { nodes } = await siteCluster("hub", 2, (at) =>
+    leafnodes({ listen: ports[at], more: "no_advertise: true" }),
+  );
+  const cloneAt = (at: number) =>
+    site(`clone${at}`, `jetstream { domain: edge }\n${leafnodes({ remotes: [ports[at]!] })}`);
+  const first = await cloneAt(0);
+  await reach(await testClient(nodes[1]!), await testClient(first));
+  const second = await cloneAt(1);
+  await until(() => remoteOf(second).problem?.includes("JetStream domain is in use by another leaf"));
+  expect(remoteOf(second).linkCount).toBe(0);
+  await first.stop();
+  await linked(second);
+});
+
+test("a leaf with its hub's domain is warned of, at both ends", async () => {
+  const { hub, leaf } = await hubAndLeaf({ leaf: "jetstream { domain: hub }" });
+  for (const { log } of [hub, leaf]) expect(log.join("\n")).toContain("joins two sites with the domain hub");
+});

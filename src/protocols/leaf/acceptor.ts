@@ -104,7 +104,10 @@ export class AcceptedLeaf implements HandshakeHandler, PassHolder {
       import: options.subscribe,
       export: foreseeablePublishes(options),
     });
-    if (!this.#socket.stopped) links.open(this.#socket, terms);
+    if (this.#socket.stopped) return;
+    links.open(this.#socket, terms);
+    // A server with no name of its own has another after each start, and its domain is taken until this link is found dead.
+    if (terms.hasJetStream && terms.name === this.#connect?.server_id) this.#socket.watchClosely();
   }
 
   /** A leaf learns its permissions as it logs in, and leaves out of its interest what they forbid. */
@@ -146,6 +149,7 @@ export class AcceptedLeaf implements HandshakeHandler, PassHolder {
       name,
       cluster: connect.cluster || name,
       domain: connect.domain ?? "",
+      hasJetStream: connect.jetstream === true,
       version: connect.version ?? "",
       remoteAccount: connect.remote_account ?? "",
       leadsToHub: connect.is_hub === true,

@@ -10,6 +10,7 @@ export const LinkErrorText = {
   sameCluster: "remote leafnode has same cluster name",
   versionTooOld: "connection rejected since minimum version required is",
   duplicate: "Duplicate Remote LeafNode Connection",
+  sameDomain: "JetStream domain is in use by another leaf",
   wrongPort: "attempted to connect to leaf node port",
 } as const;
 
@@ -33,6 +34,7 @@ const infoSchema = z.object({
   holdfast_version: name,
   cluster: name,
   domain: name,
+  jetstream: flag,
   nonce: name,
   max_payload: z.number().nullish(),
   info_on_connect: flag,
@@ -53,6 +55,7 @@ const connectSchema = z.object({
   holdfast_version: name,
   cluster: name,
   domain: name,
+  jetstream: flag,
   remote_account: name,
   is_hub: flag,
   isolate: flag,

@@ -2,6 +2,7 @@ import type { Allocation } from "../../platform/budget.js";
 import { RemoteDestination, type RemoteInterest, type Share } from "../../routing/audience.js";
 import { ACK_PREFIX, presenceSubject } from "../../routing/leaves.js";
 import { type LeafEnd, type Message, subscriptionBytes } from "../../routing/message.js";
+import { atQos0 } from "../mqtt/sessions/envelope.js";
 import { ErrorText, ProtocolError } from "../nats/control-line.js";
 import type { LeafContext } from "./context.js";
 import { LinkErrorText } from "./handshake.js";
@@ -188,9 +189,10 @@ export class LeafLink implements TrafficHandler, InterestListener {
 
   /** The other end subscribes to wildcards, which may span subjects that it must not be sent. */
   #accepts(target: string, message: Message, queue: string): boolean {
-    const { outgoing, sentBytesMax } = this.terms;
+    const { account, outgoing, sentBytesMax } = this.terms;
     const { stopped, user } = this.socket;
     if (stopped || staysOnSite(target, this.#site.policy) || message.trace?.only === true) return false;
+    if (account.screen?.serves(target) === true) return false;
     if (message.isPrivate === true && (user === undefined || user !== message.origin?.user)) return false;
     if (outgoing !== undefined && !outgoing.passesTo(target, queue)) return false;
     const bytes = message.end - message.start;
@@ -206,7 +208,11 @@ export class LeafLink implements TrafficHandler, InterestListener {
     if (subject !== target && routing.startsWith(ACK_PREFIX)) routing += `@${subject}`;
     if (queues.length > 0)
       routing = `${routing === "" ? "|" : `+ ${routing}`} ${queues.map(({ queue }) => queueOnWire(queue)).join(" ")}`;
-    this.socket.sendMessage(target, routing, message);
+    this.socket.sendMessage(
+      target,
+      routing,
+      message.headerBytes > 0 && !message.leaf ? atQos0(message) : message,
+    );
   }
 }
 

@@ -1,9 +1,11 @@
 import { createHash } from "node:crypto";
 import { formatAddress } from "../../config/addresses.js";
 import { type Account, GLOBAL_ACCOUNT_NAME } from "../../routing/account.js";
+import type { Subscription } from "../../routing/message.js";
 import { Watchers } from "../../support/watchers.js";
 import { ErrorText, ProtocolError } from "../nats/control-line.js";
 import type { LeafContext } from "./context.js";
+import { LinkErrorText } from "./handshake.js";
 import { AccountInterest, LOOP_PREFIX } from "./interest.js";
 import { LeafLink } from "./link.js";
 import type { AccountPolicy } from "./policy.js";
@@ -33,7 +35,7 @@ export class LeafLinks {
     return [...this.#byAccount.values()].flatMap(({ links }) => [...links]);
   }
 
-  /** Ends the link that this one is to replace. Throws a `ProtocolError` if the account has no room for it. */
+  /** Ends the link that this one is to replace. Throws a `ProtocolError` if the account has no room for it, or another leaf has its domain. */
   makeRoom(terms: LinkTerms): void {
     const { account } = terms;
     const replaced = this.#byPlace.get(placeOf(terms) ?? "");
@@ -42,6 +44,12 @@ export class LeafLinks {
     replaced?.release();
     if ((this.#byAccount.get(account)?.links.size ?? 0) >= account.settings.limits.leafLinksMax)
       throw new ProtocolError(ErrorText.accountFull, `${account.name} is at its max_leafnodes`);
+    const claim = domainClaimOf(terms);
+    const claims = claim ? this.#context.accounts.global.router.subscribers(claim.subject) : [];
+    if (claims.some(({ subject, queue }) => subject === claim?.subject && queue !== claim.queue)) {
+      const detail = `${terms.name} has the domain ${terms.domain}, so the copies of two sites would be taken for one's`;
+      throw new ProtocolError(LinkErrorText.sameDomain, detail);
+    }
   }
 
   open(socket: LeafSocket, terms: LinkTerms): void {
@@ -52,9 +60,24 @@ export class LeafLinks {
     this.#byPlace.set(link.presence.queue, link);
     site.links.add(link);
     this.#context.logger.info(`${titleOf(link)} is up`);
-    socket.admit(link, (cause) => this.#close(site, link, cause));
+    this.#warnOfOwnDomain(link);
+    const { router } = this.#context.accounts.global;
+    const claim = domainClaimOf(terms);
+    if (claim) router.subscribe(claim);
+    socket.admit(link, (cause) => {
+      if (claim) router.unsubscribe(claim);
+      this.#close(site, link, cause);
+    });
     site.interest.add(link);
     this.watchers.notify(link.report, true);
+  }
+
+  #warnOfOwnDomain(link: LeafLink): void {
+    const { accounts, settings, logger } = this.#context;
+    if (link.terms.hasJetStream && settings.jetstream && link.terms.domain === accounts.domain)
+      logger.warn(
+        `${titleOf(link)} joins two sites with the domain ${accounts.domain}, so neither can reach the other's JetStream. Give each its own`,
+      );
   }
 
   #close(site: AccountLinks, link: LeafLink, cause: string): void {
@@ -118,6 +141,19 @@ class AccountLinks implements LinkSite {
 function placeOf({ account, cluster, name, remoteAccount }: LinkTerms): string | undefined {
   if (name === "" || remoteAccount === "") return undefined;
   return digestOf(account.name, cluster, name, remoteAccount);
+}
+
+/** Tells every node which leaf's cluster has a domain, as a member of a queue group that takes nothing. */
+function domainClaimOf({
+  account,
+  cluster,
+  domain,
+  hasJetStream,
+  leadsToHub,
+}: LinkTerms): Subscription | undefined {
+  if (!hasJetStream || domain === "" || leadsToHub) return undefined;
+  const subject = `_GR_.domain.${digestOf(account.name, domain)}`;
+  return { subject, queue: digestOf(cluster), endpoint: undefined, shared: true, deliver: () => false };
 }
 
 function digestOf(...names: string[]): string {

@@ -9,7 +9,8 @@ const UNDERSCORE = 0x5f;
 const JETSTREAM_SUBJECTS = /^\$(?:JS\.API|KV|OBJ)\./;
 const SYSTEM_SUBJECTS = /^\$SYS\./;
 /** These speak of one server or one cluster, and would mean something else at another. */
-const INNER_SUBJECTS = /^(?:_GR_\.|_STAN\.(?:channel|registry|own)\.|\$NRG\.|\$SYS\.REQ\.USER\.INFO$)/;
+const INNER_SUBJECTS =
+  /^(?:_GR_\.|_STAN\.(?:channel|registry|own(?!\.heartbeat\.))\.|\$NRG\.|\$SYS\.REQ\.USER\.INFO$)/;
 /** The reply subjects that stand for a requester in another account. As in nats-server, anyone may answer there. */
 const SERVICE_REPLIES = "_R_.>";
 

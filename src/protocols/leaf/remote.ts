@@ -165,7 +165,7 @@ export class Remote implements HandshakeHandler {
       isolate: requestsIsolation || undefined,
       deny_pub: denyImports.length > 0 ? denyImports : undefined,
       headers: true,
-      jetstream: settings.jetstream || undefined,
+      jetstream: (settings.jetstream && accounts.get(account).settings.jetstream !== undefined) || undefined,
       compress_mode: "off",
       protocol: 1,
     };
@@ -181,6 +181,7 @@ export class Remote implements HandshakeHandler {
       name,
       cluster: greeting.cluster || name,
       domain: greeting.domain ?? "",
+      hasJetStream: greeting.jetstream === true,
       version: greeting.version ?? "",
       remoteAccount: "",
       leadsToHub: !config.isHub,

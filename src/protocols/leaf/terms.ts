@@ -9,6 +9,7 @@ export interface LinkTerms {
   readonly name: string;
   readonly cluster: string;
   readonly domain: string;
+  readonly hasJetStream: boolean;
   readonly version: string;
   /** The other server's name for the account, if it dialled and has said. */
   readonly remoteAccount: string;

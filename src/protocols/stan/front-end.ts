@@ -137,6 +137,12 @@ class ChannelScreen implements Screen {
     this.#subscribeSubject = `_STAN.sub.${context.clusterId}`;
   }
 
+  serves(subject: string): boolean {
+    const { clusterId, options } = this.#context;
+    if (subject.startsWith(this.prefix) && subject.split(".", 3)[2] === clusterId) return true;
+    return subject === `${options.streamingDiscoverPrefix}.${clusterId}`;
+  }
+
   judge(message: Message, rights: Rights): Screening {
     const { subject } = message;
     if (subject.startsWith(this.#publishPrefix)) return this.#judgePublish(message, rights);

@@ -10,6 +10,7 @@ import {
   Row,
   SUBJECT_BYTES_MAX,
 } from "../../../store/segments/record.js";
+import { headerOf } from "../../../support/headers.js";
 import { putBytes, putText } from "../../../support/put.js";
 import { spellsAscii } from "../../../support/text-cache.js";
 import type { Properties, Publication } from "./sessions.js";
@@ -26,6 +27,7 @@ const RESPONSE_TOPIC = "Nmqtt-Response-Topic";
 const CORRELATION_DATA = "Nmqtt-Correlation-Data";
 const USER = "Nmqtt-User";
 
+const DIGIT_ZERO = 0x30;
 const HEADER_NAME = /^[!-9;-~]+$/;
 const BREAKS_A_HEADER = /[\r\n]|^\s|\s$/;
 const NEEDS_ESCAPE = /[%=\r\n]|^\s|\s$/g;
@@ -66,6 +68,23 @@ export function toNats(encoded: Buffer, origin: Message["origin"]): Message | un
   return keyIsSubject(subject)
     ? { subject, reply: "", bytes: encoded, start, end, headerBytes, origin }
     : undefined;
+}
+
+/**
+ * A device's publish as it leaves its site, which only the router takes it from. nats-server gives one that claims a higher
+ * QoS to no subscriber at QoS 1 or 2, since it expects that to come from its store. Any other message stays as it is.
+ */
+export function atQos0(message: Message): Message {
+  const { bytes, start, end, headerBytes } = message;
+  const [nameAt, valueAt] = [start + OPENING.length, start + OPENING.length + QOS.length + 1];
+  if (headerBytes < PLAIN_BLOCKS[0]!.length || !spellsAscii(bytes, nameAt, valueAt, `${QOS}:`))
+    return message;
+  if (bytes[valueAt] !== DIGIT_ZERO + 1 && bytes[valueAt] !== DIGIT_ZERO + 2) return message;
+  // A stored message that a stream sends must arrive as it was stored.
+  if (message.reply !== "" || headerOf(message, "Nats-Stream") !== undefined) return message;
+  const copy = Buffer.from(bytes.subarray(start, end));
+  copy[valueAt - start] = DIGIT_ZERO;
+  return { ...message, bytes: copy, start: 0, end: copy.length };
 }
 
 export function decodePublication(encoded: Buffer): {
