@@ -267,6 +267,8 @@ class Broadcasts {
     if (random.chance(0.4)) this.members.add(host);
     for (;;) {
       const client = await site.connect(host);
+      // A leaf without a name may be sent what it published before a restart, so each subscriber begins afresh.
+      for (const receivers of this.receivers) receivers.delete(host);
       client.subscribe("broadcast", ({ payload }) => this.receive(host, payload));
       if (this.members.has(host))
         client.subscribe("broadcast", ({ payload }) => this.receive(GROUP, payload), GROUP);

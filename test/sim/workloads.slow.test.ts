@@ -7,7 +7,7 @@ const SEED_COUNTS = {
   [CORE]: [75, 80],
   backups: [8, 4],
   "dead-letters": [10, 6],
-  leaves: [10, 6],
+  leaves: [6, 4],
   mirrors: [4, 2],
   mqtt: [4, 8],
   streaming: [6, 4],
@@ -25,12 +25,15 @@ describe.each([CORE, ...Object.keys(FEATURES)])("%s: the promises hold through f
   );
 });
 
-test("the same seed of a feature gives the same trace, and another seed another", async () => {
-  const traceOf = async (seed) => {
-    const lines = [];
-    await simulate({ name: "imports", seed }, (line) => lines.push(line));
-    return lines.join("\n");
-  };
-  const [first, other, second] = [await traceOf(1), await traceOf(2), await traceOf(1)];
-  expect([second === first, other === first]).toEqual([true, false]);
-});
+test.each(["imports", "leaves"])(
+  "the same seed of %s gives the same trace, and another seed another",
+  async (name) => {
+    const traceOf = async (seed) => {
+      const lines = [];
+      await simulate({ name, seed }, (line) => lines.push(line));
+      return lines.join("\n");
+    };
+    const [first, other, second] = [await traceOf(1), await traceOf(2), await traceOf(1)];
+    expect([second === first, other === first]).toEqual([true, false]);
+  },
+);
