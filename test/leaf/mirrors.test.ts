@@ -158,7 +158,10 @@ async function twinsOfHub(jetstream: string) {
   const from = await streamsOf(hub);
   await from.add("S", { subjects: ["s.>"], retention: "interest" });
   const addTwin = async (name: string) => {
-    const node = await site(name, `jetstream { ${jetstream} }\n${leafnodes({ remotes: [port] })}`);
+    // A hub would refuse the second of two leaves with one domain, so each has a hub of its own between.
+    const listen = await freePort();
+    await site(`${name}-region`, leafnodes({ listen, remotes: [port] }));
+    const node = await site(name, `jetstream { ${jetstream} }\n${leafnodes({ remotes: [listen] })}`);
     const streams = await streamsOf(node);
     await streams.add("T", { mirror: originAt("hub") });
     return { node, ...streams };
@@ -211,4 +214,15 @@ test("a work queue whose store goes back by more than its consumer's window give
   cable.mend();
   await until(async () => (await from.count("S")) === 0);
   expect(await to.bodies("T")).toEqual(numbered(1513));
+});
+
+test("a source whose origin answers, but whose deliveries do not cross, says so", async () => {
+  const port = await freePort();
+  const hub = await site("hub", `jetstream { domain: hub }\n${leafnodes({ listen: port })}`);
+  const remotes = [`url: ${hubUrl(port)}, deny_exports: "$JS.S.>"`];
+  const leaf = await site("edge", `jetstream { domain: edge }\n${leafnodes({ remotes })}`);
+  const [from, to] = [await streamsOf(leaf), await streamsOf(hub)];
+  await from.add("S", QUEUE);
+  await to.add("T", { sources: [originAt("edge")] });
+  await to.expectTrouble("T", /nothing that its consumer sends arrives/);
 });

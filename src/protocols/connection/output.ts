@@ -87,6 +87,7 @@ export class Output {
   #sealedBytes = 0;
   #unconfirmedWrites = 0;
   #isFlushDue = false;
+  #turnsToGather = 0;
   #isEnding = false;
 
   constructor(connection: Connection, pool: OutputPool, owner: OutputOwner) {
@@ -122,7 +123,15 @@ export class Output {
 
   flush(): void {
     this.#isFlushDue = false;
-    if (!this.#blocked) this.#seal();
+    if (this.#turnsToGather > 0) {
+      this.#turnsToGather--;
+      this.#flushSoon();
+    } else if (!this.#blocked) this.#seal();
+  }
+
+  /** Lets what is added over the next few turns leave in the same write as what is added now. */
+  gather(turns: number): void {
+    if (this.pendingBytes === 0) this.#turnsToGather = turns;
   }
 
   /** Sends what is pending, and then closes the connection. */

@@ -13,6 +13,11 @@ import { type LeafOperations, LeafParser, LINE_BYTES_MAX, STRANGER_LINE_BYTES_MA
 const HANDSHAKE_MS_MAX = 30_000;
 /** A link that is still near its limit after publishers have been paced for this long is too slow to wait for. */
 const PACING_MS_MAX = 250;
+/**
+ * A stream sends a message to its mirrors a few turns after the ack. They leave together, or a client that puts a key through
+ * a mirror at the other end would read the old value back.
+ */
+const ANSWER_TURNS = 3;
 
 /** Takes the other end through its handshake. */
 export interface HandshakeHandler extends Pick<LeafOperations, "onInfo" | "onConnect"> {
@@ -118,6 +123,7 @@ export class LeafSocket extends ClientSocket implements LeafOperations {
   /** `routing` is what the control line has between the subject and the sizes. */
   sendMessage(target: string, routing: string, message: Message): void {
     if (!this.hasRoom(0)) return;
+    if (message.origin === undefined && routing === "") this.output.gather(ANSWER_TURNS);
     this.stats.outMessages++;
     this.stats.outBytes += writeMessageFrame(this.output, message, target, "", routing, true);
     this.#paceBriefly(message.origin);

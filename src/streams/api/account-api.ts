@@ -205,6 +205,7 @@ export class AccountApi {
     const stream = findStream(context, call.stream);
     if (stream instanceof Refusal || !stream.config.allow_direct || !context.settings().jetstream)
       return false;
+    if (context.features.mirrors.storing(stream)) return false;
     try {
       return this.#queue.isIdle(reply.origin) && getKeyAtOnce(stream, filter, reply);
     } catch (error) {
@@ -228,7 +229,11 @@ export class AccountApi {
     const context = this.#context;
     if (!call.levelMet) return replyWithStatus(call.reply, "412 Required Api Level");
     const stream = findStream(context, call.stream);
-    if (!(stream instanceof Refusal || stream.log.removals.isBusy))
+    if (!(
+      stream instanceof Refusal ||
+      stream.log.removals.isBusy ||
+      context.features.mirrors.storing(stream)
+    ))
       return directGet(stream, call, call.reply);
     const request = { ...packRequest(call), reply: call.reply.subject };
     return this.#outageOf(call) ?? askStream(context, call.stream, DIRECT_GET, request);

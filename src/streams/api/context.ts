@@ -29,7 +29,7 @@ export interface ApiContext {
   /** The node's part of each feature that has a say in a request. */
   readonly features: {
     readonly relations: Relations;
-    readonly mirrors: Pick<Mirrors, "reports">;
+    readonly mirrors: Pick<Mirrors, "reports" | "storing">;
     readonly outboxes: Pick<StreamOutboxes, "announce">;
     readonly transfers: ArchiveTransfers;
     /** Long lists of subjects are made one at a time, which bounds their memory and their share of each turn. */

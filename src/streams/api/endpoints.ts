@@ -117,8 +117,10 @@ export const DIRECT_GET: LeaderCall<PackedRequest & { readonly reply: string }, 
   run: (context, request) =>
     withStream(context, request.stream, (stream) => {
       const reply = { router: context.router, subject: request.reply };
-      return withWholeStream<true>(stream, () =>
-        andThen(directGet(stream, unpackRequest(request), reply), () => true as const),
+      const get = (): MaybePromise<true> =>
+        andThen(directGet(stream, unpackRequest(request), reply), () => true as const);
+      return andThen(context.features.mirrors.storing(stream)?.whenStored(), () =>
+        withWholeStream<true>(stream, get),
       );
     }),
 };

@@ -91,7 +91,9 @@ function describeOutstanding(consumer: Consumer, obstacle: Obstacle, nowMs: numb
   }
 }
 
-function describeAbsence({ config: { deliver_subject, deliver_group } }: Consumer): string {
+function describeAbsence({ config: { deliver_subject, deliver_group, sourcing } }: Consumer): string {
+  if (sourcing === true)
+    return "the mirror or source that it serves is not reading; see that stream's info, and the leaf link if it is at another site";
   if (deliver_subject === undefined)
     return "no client is pulling; start a worker, or check that yours is connected";
   const group = deliver_group === undefined ? "outside any queue group" : `in queue group ${deliver_group}`;

@@ -77,7 +77,9 @@ test("a cluster copies by its own domain, lists alternates, and goes on under ne
   }
   await t.publish(2);
   for (const name of ["M", "NEAR"]) await until(async () => (await countOf(t.jsm, name)) === 3);
-  expect(await troubleOf(t.jsm, "FAR")).toMatch(/\$JS\.leaf\.API is not this domain's/);
+  expect(await troubleOf(t.jsm, "FAR")).toMatch(
+    /no service import or leaf link leads to S under \$JS\.leaf\.API/,
+  );
   expect((await t.jsm.streams.info("S")).alternates).toMatchObject([
     { name: "S", domain: "hub" },
     { name: "M" },

@@ -3,6 +3,7 @@
 import type { Logger } from "../../../platform/logger.js";
 import { describeBug } from "../../../support/errors.js";
 import { Refusal } from "../../../support/refusal.js";
+import { Watchers } from "../../../support/watchers.js";
 import { REQUEST_FAILED } from "../../api/errors.js";
 import type { StreamDefinition } from "../../definition.js";
 import type { Stream } from "../../leader/stream.js";
@@ -52,6 +53,8 @@ export interface OriginReport {
 
 const RETRY_MS_MIN = 20;
 const RETRY_MS_MAX = 2000;
+/** A get would rather be stale than wait for a disk that has stalled. */
+const STORING_WAIT_MS_MAX = 100;
 
 export class OriginFetcher {
   readonly #host: FetcherHost;
@@ -61,6 +64,7 @@ export class OriginFetcher {
   readonly #isMirror: boolean;
   readonly #rewriter: CopyRewriter;
   readonly #wakeup: Wakeup;
+  readonly #rounds = new Watchers();
   readonly #stopWatching: () => void;
   /** Set while the origin is in another cluster. */
   #remote: RemoteSupplier | undefined;
@@ -96,6 +100,7 @@ export class OriginFetcher {
 
   stop(): void {
     this.#stopped = true;
+    this.#rounds.notify();
     this.#stopWatching();
     if (this.#lastRequest) this.#host.fetches.withdraw(this.#lastRequest);
     this.#remote?.stop();
@@ -123,12 +128,33 @@ export class OriginFetcher {
     };
   }
 
+  /** Whether the origin's latest messages have come by a link, and are being stored. */
+  get isStoring(): boolean {
+    return (
+      this.#error === undefined && !this.#stopped && this.#remote?.isAboutToCatchUp(this.#turn()) === true
+    );
+  }
+
+  /** Resolves once the messages that are being stored now are, or have had their time. */
+  whenStored(): Promise<void> {
+    const through = this.#turn() + (this.#remote?.lagAt(this.#turn()) ?? 0);
+    let isLate = false;
+    const timer = this.#stream.log.clock.after(STORING_WAIT_MS_MAX, () => {
+      isLate = true;
+      this.#rounds.notify();
+    });
+    return this.#rounds
+      .until(() => isLate || !this.isStoring || this.#turn() >= through)
+      .then(() => timer.cancel());
+  }
+
   async #run(): Promise<void> {
     while (!this.#hasStopped()) {
       const failure = await this.#round().catch((error: unknown) => {
         this.#host.logger.error(`${this.#title()} failed: ${describeBug(error)}`);
         return REQUEST_FAILED;
       });
+      this.#rounds.notify();
       if (failure !== undefined && !this.#hasStopped()) await this.#backOff(failure);
     }
   }
@@ -273,7 +299,9 @@ export class OriginFetcher {
 
   #title(): string {
     const { account, config } = this.#stream;
-    return `Stream '${account} > ${config.name}': the ${this.#isMirror ? "mirror" : "source"} '${this.origin.name}'`;
+    const { name, external } = this.origin;
+    const place = external?.api ? ` at ${external.api}` : "";
+    return `Stream '${account} > ${config.name}': the ${this.#isMirror ? "mirror" : "source"} '${name}'${place}`;
   }
 }
 

@@ -106,6 +106,16 @@ export class Mirrors implements FetcherHost {
     return Math.min(log.tuning.streamFetchBytes, allBytes / this.#fetchers.size);
   }
 
+  /**
+   * The fetcher of a mirror that is storing its origin's latest messages. A client that has put a key through the mirror's
+   * link has its ack before that sync ends, so a get waits for it.
+   */
+  storing(stream: Stream): OriginFetcher | undefined {
+    if (stream.config.mirror?.external === undefined) return undefined;
+    const [fetcher] = this.#fetchers.get(stream)?.values() ?? [];
+    return fetcher?.isStoring === true ? fetcher : undefined;
+  }
+
   /** One for each of the stream's origins, in the configuration's order. */
   reports(stream: Stream): OriginReport[] {
     return Array.from(this.#fetchers.get(stream)?.values() ?? [], (fetcher) => fetcher.report());

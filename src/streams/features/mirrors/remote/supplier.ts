@@ -22,6 +22,9 @@ const REFUSED_MS_MAX = 600_000;
 const SILENT_HEARTBEATS = 2.5;
 /** A refusal with this status or a higher one may pass by itself. */
 const STATUS_TRANSIENT_MIN = 500;
+const NOTHING_ARRIVES =
+  "the origin answers, but nothing that its consumer sends arrives. The node that leads the origin may have no leaf link, " +
+  "or the link's permissions may not carry the deliver subject";
 
 export interface SupplierListener {
   /** There may be something to take. */
@@ -95,6 +98,11 @@ export class RemoteSupplier {
     return feed === undefined
       ? 0
       : feed.pendingCount + feed.messageCount - (turn - (this.#given?.turn ?? turn));
+  }
+
+  /** Whether all that the origin has is here, and some of it has yet to be stored. */
+  isAboutToCatchUp(turn: number): boolean {
+    return this.#supply?.feed.pendingCount === 0 && this.lagAt(turn) > 0;
   }
 
   /** The demand's position acknowledges what was given before. Undefined if there is nothing to say until `wake`. */
@@ -233,7 +241,9 @@ export class RemoteSupplier {
       await api.until(hasEnded, heardAtMs + SILENT_HEARTBEATS * consumer.heartbeatMs - clock.monotonicMs());
       // On a slow link the next message may still be on its way, and a new consumer's would only queue behind it.
       if (!isHeard()) await api.flush(isHeard);
-      if (!isHeard()) feed.finish("lost");
+      if (isHeard()) continue;
+      if (!feed.isProven && !api.isInterrupted) this.#obstacle = this.#fail(NOTHING_ARRIVES);
+      feed.finish("lost");
     }
     feed.finish("lost");
     if (feed.isProven || api.isInterrupted) {
@@ -266,7 +276,7 @@ export class RemoteSupplier {
     const { name, external } = this.#setup.origin;
     return new Unreachable(
       this.#setup.taker.isMirror,
-      `the API prefix ${external?.api} is not this domain's, and no service import or leaf link under it reaches the consumers of ${name}`,
+      `no service import or leaf link leads to ${name} under ${external?.api}: its link is down, or the prefix is wrong`,
     );
   }
 
@@ -275,7 +285,7 @@ export class RemoteSupplier {
     const which = sequence === undefined ? "first message" : `next message after sequence ${sequence}`;
     return this.#fail(
       `the origin's ${which} is sent but does not arrive. A link drops a message that is larger than the ` +
-        "max_payload of its other end: raise that, or delete the message from the origin",
+        "max_payload of a nats-server on the way: raise that, or delete the message from the origin",
     );
   }
 
