@@ -94,7 +94,9 @@ for (const { path, version } of NATS_SERVERS.filter(({ minor }) => minor >= 10))
     const [reader, device] = await Promise.all(
       mqttPorts.map((each) => mqtt.connectAsync(`mqtt://127.0.0.1:${each}`)),
     );
-    onTestFinished(async () => void (await Promise.all([reader!.endAsync(true), device!.endAsync(true)])));
+    onTestFinished(async () => {
+      await Promise.all([reader!.endAsync(true), device!.endAsync(true)]);
+    });
     const heard: string[] = [];
     reader!.on("message", (_, payload) => heard.push(String(payload)));
     await reader!.subscribeAsync("readings/d", { qos: 1 });

@@ -239,19 +239,3 @@ test("devices at a leaf reach the hub's subscribers and streams at each QoS, and
   ]);
   expect((await centre.jsm.streams.info("READINGS")).state.messages).toBe(3);
 });
-
-test("a key that is put through a leaf's mirror of a bucket is read back from the mirror", async () => {
-  const { hub, leaf } = await hubAndLeaf();
-  const [centre, edge] = [await jetstreamClient(hub), await jetstreamClient(leaf)];
-  await (await new Kvm(centre.js).create("prices")).put("tea", "0");
-  await new Kvm(edge.js).create("copy", { mirror: { name: "prices", domain: "hub" } });
-  const copy = await new Kvm(edge.js).create("copy");
-  await until(() => copy.get("tea"));
-  let freshCount = 0;
-  for (let price = 1; price <= 20; price++) {
-    await copy.put("tea", String(price));
-    if ((await copy.get("tea"))!.string() === String(price)) freshCount++;
-  }
-  // A get gives up on a sync that a busy machine has stalled.
-  expect(freshCount).toBeGreaterThan(10);
-});

@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { connect } from "node:net";
 import { expect, onTestFinished, test } from "vitest";
 import { type EmbeddedNode, freePort } from "../support/cluster.js";
-import { testClient, until } from "../support/server.js";
+import { jetstreamClient, testClient, until } from "../support/server.js";
 import {
   collect,
   freePorts,
@@ -26,8 +26,18 @@ const APP = { user: "app", pass: "secret" };
 /** A leaf that says just what the test has it say. */
 async function rawLeaf(port: number, login: object | null = {}) {
   const socket = connect(port, "127.0.0.1").setEncoding("utf8");
-  const leaf = { heard: "", closed: once(socket, "close"), send: (text: string) => void socket.write(text) };
-  socket.on("data", (text) => (leaf.heard += text)).on("error", () => {});
+  const leaf = {
+    heard: "",
+    reads: [] as string[],
+    closed: once(socket, "close"),
+    send: (text: string) => void socket.write(text),
+  };
+  socket
+    .on("data", (text) => {
+      leaf.heard += text;
+      leaf.reads.push(text);
+    })
+    .on("error", () => {});
   onTestFinished(() => void socket.destroy());
   await until(() => leaf.heard.includes("\r\n"));
   if (login !== null) leaf.send(`CONNECT ${JSON.stringify({ name: "raw", headers: true, ...login })}\r\n`);
@@ -330,4 +340,16 @@ test("a second leaf with the same domain is refused, at any node, until the firs
 test("a leaf with its hub's domain is warned of, at both ends", async () => {
   const { hub, leaf } = await hubAndLeaf({ leaf: "jetstream { domain: hub }" });
   for (const { log } of [hub, leaf]) expect(log.join("\n")).toContain("joins two sites with the domain hub");
+});
+
+test("the ack of a publish and its delivery to a mirror leave in one write", async () => {
+  const { hub, port } = await hubAndLeaf();
+  const { jsm } = await jetstreamClient(hub);
+  await jsm.streams.add({ name: "S", subjects: ["s"] });
+  await jsm.consumers.add("S", { name: "m", deliver_subject: "copies", ack_policy: "none", direct: true });
+  const raw = await rawLeaf(port);
+  raw.send("LS+ copies\r\nLS+ ack\r\nPING\r\n");
+  await until(() => raw.heard.includes("PONG"));
+  raw.send("LMSG s ack 1\r\nx\r\n");
+  expect(await until(() => raw.reads.find((read) => read.includes("LMSG ack")))).toContain("LMSG copies");
 });

@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { innerEndpoint, messageOf } from "../../../src/routing/message.js";
 import { payloadOf } from "../../../src/support/headers.js";
 import { EDGE, linkedSites, numbered } from "./sites.js";
 
@@ -418,4 +419,28 @@ test("a consumer that cannot be deleted yet is named in the log, since a restart
   await t.world.advance(1000);
   const [name] = await t.edge.consumers("S");
   expect(t.hub.complaints).toContainEqual(expect.stringContaining(name));
+});
+
+test("a get from a mirror waits for the message that has just arrived", async () => {
+  const t = await linkedSites();
+  await t.hub.put("T", { ...MIRROR, allow_direct: true });
+  await t.edge.publish(["old"]);
+  await t.world.advance(1000);
+  const { router } = t.hub;
+  const answers: string[] = [];
+  router.subscribe({
+    subject: "answer",
+    queue: "",
+    endpoint: innerEndpoint(),
+    deliver: (message) => answers.push(bodyOf(message)) > 0,
+  });
+  const onArrival = ({ reply }) => {
+    const get = messageOf("$JS.API.DIRECT.GET.T.s.a", Buffer.alloc(0), "answer", innerEndpoint());
+    if (reply.startsWith("$JS.ACK.")) t.world.schedule(0, () => void router.publish(get));
+    return false;
+  };
+  router.subscribe({ subject: "$JS.M.*", queue: "", endpoint: innerEndpoint(), deliver: onArrival });
+  await t.edge.publish(["new"]);
+  await t.world.advance(1000);
+  expect(answers).toEqual(["new"]);
 });
