@@ -9,7 +9,9 @@ import { median, MIB, printHeading, printRow } from "./report.js";
 import { freePort, HOST, natsServer, withServer } from "./servers.js";
 
 const PHASE_MS_MAX = 300_000;
-const SETTLE_MS = 5000;
+const START_MS = 5000;
+/** Either server goes on collecting the garbage of the joining for a while. */
+const SETTLE_MS = 20_000;
 const IDLE_MS = 30_000;
 /** As a Holdfast leaf's. */
 const PING_INTERVAL_MS = 10_000;
@@ -126,7 +128,7 @@ async function runFleet(hub, port, size) {
     };
   };
   try {
-    await sleep(SETTLE_MS);
+    await sleep(START_MS);
     const baseMib = await residentMib();
     const joined = await join();
     await sleep(SETTLE_MS);
