@@ -121,7 +121,8 @@ async function runFleet(hub, port, size) {
     for (const leaf of leaves) leaf.close();
     // By the first answer the hub has a leaf's interest. The second follows all that it is told of the others'.
     leaves = await Promise.all(Array.from({ length: size }, (_, number) => linkLeaf(port, `leaf${number}`)));
-    await Promise.all(leaves.map((leaf) => leaf.roundTrip()));
+    const relink = async (number) => (leaves[number] = await linkLeaf(port, `leaf${number}`));
+    await Promise.all(leaves.map((leaf, number) => leaf.roundTrip().catch(() => relink(number))));
     return {
       seconds: (performance.now() - startedMs) / 1000,
       cpuSeconds: ((await hub.cpuMs()) - cpuMs) / 1000,

@@ -61,7 +61,7 @@ export class Router {
   #target = "";
   readonly #observers = new Watchers<[Subscription, number]>();
   readonly #remoteObservers = new Watchers<[RemoteInterest, number]>();
-  #hasHadLeaves = false;
+  #expectsLeaves = false;
 
   /** On this node. */
   get subscriptionCount(): number {
@@ -75,7 +75,12 @@ export class Router {
 
   /** Whether clients may hold deliveries from the consumers of other accounts or sites, and send their acks here. */
   get mayGetForeignAcks(): boolean {
-    return this.#hasHadLeaves || this.border?.isShared === true;
+    return this.#expectsLeaves || this.border?.isShared === true;
+  }
+
+  /** Clients may hold another site's deliveries from before this server started, and before its link is up again. */
+  expectLeaves(): void {
+    this.#expectsLeaves = true;
   }
 
   /** Its subject must be valid. Subscribing it again changes nothing. */
@@ -89,7 +94,7 @@ export class Router {
     const audience = this.#index.get(subscription.subject);
     if (!audience?.remove(subscription)) return;
     if (audience.empty) this.#index.remove(audience);
-    if (this.#hasHadLeaves) this.#fanout.ackOwners.noteRemoval(subscription);
+    if (this.#expectsLeaves) this.#fanout.ackOwners.noteRemoval(subscription);
     this.#changed(subscription, -1);
   }
 
@@ -126,7 +131,7 @@ export class Router {
     (this.#index.get(interest.subject) ?? this.#index.add(interest.subject)).addRemote(interest);
     this.#remoteCount++;
     if (interest.silent && !interest.shared) this.#silentCount++;
-    if (interest.leaf) this.#hasHadLeaves = true;
+    if (interest.leaf) this.#expectsLeaves = true;
     this.#remoteObservers.notify(interest, interest.weight);
     this.tellWatchers(interest.subject);
   }
@@ -138,7 +143,7 @@ export class Router {
     if (audience.empty) this.#index.remove(audience);
     this.#remoteCount--;
     if (interest.silent && !interest.shared) this.#silentCount--;
-    if (this.#hasHadLeaves) this.#fanout.ackOwners.noteRemoval(interest);
+    if (this.#expectsLeaves) this.#fanout.ackOwners.noteRemoval(interest);
     this.#remoteObservers.notify(interest, -interest.weight);
     this.tellWatchers(interest.subject);
   }

@@ -47,6 +47,8 @@ export class LeafLinks {
     const claim = domainClaimOf(terms);
     const claims = claim ? this.#context.accounts.global.router.subscribers(claim.subject) : [];
     if (claims.some(({ subject, queue }) => subject === claim?.subject && queue !== claim.queue)) {
+      for (const link of this.#byAccount.get(account)?.links ?? [])
+        if (link.terms.domain === terms.domain) link.socket.probe();
       const detail = `${terms.name} has the domain ${terms.domain}, so the copies of two sites would be taken for one's`;
       throw new ProtocolError(LinkErrorText.sameDomain, detail);
     }

@@ -14,6 +14,8 @@ import type { LinkTerms } from "./terms.js";
 import type { DialHub, HubConnection, Signer } from "./transport.js";
 
 const GREETING_MS_DEFAULT = 5000;
+/** A hub often tells of private addresses that swallow what is sent to them, and each delays the turn of the next. */
+const DISCOVERED_GREETING_MS_DEFAULT = 2000;
 const RETRY_MS_MIN = 50;
 /** A hub that answers and then refuses is asked this many times less often than one that is away. */
 const REFUSED_RETRY_FACTOR = 8;
@@ -55,7 +57,8 @@ export class Remote implements HandshakeHandler {
   #isStopped = false;
 
   constructor(config: LeafRemote, host: RemoteHost) {
-    const { clock, random } = host.context;
+    const { clock, random, accounts } = host.context;
+    accounts.get(config.account).router.expectLeaves();
     this.config = config;
     this.#host = host;
     this.#urls = config.urls;
@@ -106,7 +109,8 @@ export class Remote implements HandshakeHandler {
     const { context, dial } = this.#host;
     const url = (this.#url = this.#urls[this.#turn++ % this.#urls.length]!);
     const abort = (this.#abort = new AbortController());
-    const { dialTimeoutMs = 0, tls, greetingTimeoutMs = GREETING_MS_DEFAULT } = this.config;
+    const defaultMs = this.config.urls.includes(url) ? GREETING_MS_DEFAULT : DISCOVERED_GREETING_MS_DEFAULT;
+    const { dialTimeoutMs = 0, tls, greetingTimeoutMs = defaultMs } = this.config;
     const timeoutMs = dialTimeoutMs + (tls?.timeoutMs ?? 0) + greetingTimeoutMs;
     this.#timer = context.clock.after(timeoutMs, () => {
       const cause = `it did not answer in ${timeoutMs} ms`;
@@ -229,8 +233,9 @@ export class Remote implements HandshakeHandler {
       `No leaf link for ${this.config.account}, and it is still being tried: ${problem}`,
     );
 
-    // Each of the hub's nodes is tried before the wait grows.
-    const rounds = Math.floor(this.#failures++ / this.#urls.length);
+    // The wait comes after each of the hub's nodes has been tried.
+    const count = this.#failures++;
+    const rounds = count % this.#urls.length === 0 ? count / this.#urls.length : 0;
     const waitMsMax = settings.reconnectMs * (isRefused ? REFUSED_RETRY_FACTOR : 1);
     const waitMs = Math.min(RETRY_MS_MIN * 2 ** rounds, waitMsMax) * (0.5 + random.fraction() / 2);
     this.#timer = clock.after(cause.includes(LinkErrorText.loop) ? LOOP_RETRY_MS + waitMs : waitMs, () =>

@@ -108,6 +108,12 @@ export class LeafSocket extends ClientSocket implements LeafOperations {
     this.#timer = this.#awaitPing();
   }
 
+  /** Pings it now. A machine that has restarted answers with a reset, which ends the link. */
+  probe(): void {
+    this.watchClosely();
+    this.#ping();
+  }
+
   /** Sends protocol text, its line end included. */
   send(line: string): void {
     if (!this.hasRoom(this.#context.settings.maxPayloadBytes)) return;
