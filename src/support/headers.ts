@@ -63,6 +63,7 @@ export function readContent(reader: ByteReader): Content {
 export function rewrite(content: Content, changes: Changes): Content {
   const { subject = content.subject, set = {}, without = [], payload = payloadOf(content) } = changes;
   const { bytes, start, headerBytes } = content;
+  if (headerBytes === 0) return withFirstHeaders(subject, set, payload);
   const prefixes = [...without, ...Object.keys(set).map((name) => `${name}:`)];
   // One character to a byte, so that the lines that are kept come out as they went in.
   const lines = bytes.toString("latin1", start, start + headerBytes).split(/\r?\n/);
@@ -74,4 +75,16 @@ export function rewrite(content: Content, changes: Changes): Content {
   const headers = Buffer.from([opening, ...kept, ...added, "", ""].join(LINE_END), "latin1");
   const whole = Buffer.concat([headers, payload]);
   return { subject, bytes: whole, start: 0, end: whole.length, headerBytes: headers.length };
+}
+
+/** A source does this to every message that it copies, so it is one buffer and no search. */
+function withFirstHeaders(subject: string, set: NonNullable<Changes["set"]>, payload: Buffer): Content {
+  let block = OPENING + LINE_END;
+  for (const name in set) if (set[name] !== undefined) block += `${name}: ${set[name]}${LINE_END}`;
+  block += LINE_END;
+  const headerBytes = Buffer.byteLength(block);
+  const bytes = Buffer.allocUnsafe(headerBytes + payload.length);
+  bytes.write(block);
+  bytes.set(payload, headerBytes);
+  return { subject, bytes, start: 0, end: bytes.length, headerBytes };
 }
